@@ -1,0 +1,1 @@
+//! The types and traits that the engines, the relay and the guard share.
