@@ -81,6 +81,8 @@ pub struct Evolve {
     pub drop_old: bool,
     /// DDL to run on `table`, of a kind that the server refuses while it is captured.
     pub ddl: Option<String>,
+    /// Nobody is watching: touch only instances that Wakeline made, and plan no step with a warning.
+    pub unattended: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]

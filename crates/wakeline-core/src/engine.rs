@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Admin, Result, Source};
+use crate::{Admin, Result, Source, health::Guarded};
 
 /// The replicas that one URL names. Each engine's `open(url)` makes one without connecting.
 #[async_trait]
@@ -21,6 +21,11 @@ pub trait Server: Send + Sync {
 
     /// Connections are made when first needed, and again after a failure.
     fn database(&self, name: &str) -> Arc<dyn Database>;
+
+    /// What the guard works through.
+    fn guarded(&self) -> Option<Arc<dyn Guarded>> {
+        None
+    }
 }
 
 #[async_trait]
