@@ -1,0 +1,149 @@
+//! Keeps a pipeline's tables in line with its settings and its source.
+//!
+//! Invariant: a table leaves only because the settings no longer select it, or with a `t`. One that the source
+//! stops listing is still read, since it may have been renamed, and is reported until it returns or is resynced.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use wakeline_core::{Error, Feed, Result, Start, TableName};
+
+use super::{Mode, Pipeline, driver::Driver};
+use crate::checkpoint::{Snapshot, TableProgress};
+
+const FEEDS: [Feed; 2] = [Feed::Capture, Feed::Track];
+
+impl Pipeline {
+    /// The enabled tables that `patterns` match, each with the feed that this pipeline would read.
+    pub(super) async fn matching(&self, patterns: Option<&[String]>) -> Result<BTreeMap<TableName, Feed>> {
+        let mut feeds = FEEDS;
+        feeds.sort_by_key(|&feed| feed == self.settings.from.unwrap_or(Feed::Capture));
+        let mut tables = BTreeMap::new();
+        for feed in feeds {
+            tables.extend(self.source.tables(feed, patterns).await?.into_iter().map(|name| (name, feed)));
+        }
+        Ok(tables)
+    }
+
+    /// Refuses a name in `tables` that is not enabled. A wildcard may come to match later.
+    async fn check_patterns(&self, wanted: &BTreeMap<TableName, Feed>) -> Result<()> {
+        let known: Vec<_> = wanted.keys().map(TableName::to_string).collect();
+        for pattern in self.settings.tables.iter().flatten() {
+            let is_known = pattern.ends_with('*') || known.contains(pattern);
+            if !is_known && self.matching(Some(std::slice::from_ref(pattern))).await?.is_empty() {
+                return Err(Error::usage(format!("`tables` names {pattern}, which is neither captured nor tracked"))
+                    .with_fix(
+                        "correct the name, or add it to the source's `capture` or `track` and run `wakeline apply`",
+                    ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Driver<'_> {
+    pub async fn review_tables(&mut self) -> Result<()> {
+        let pipeline = &self.run.pipeline;
+        let patterns = pipeline.settings.tables.as_deref();
+        let wanted = pipeline.matching(patterns).await?;
+        let is_edited = self.progress.patterns.as_deref() != patterns;
+        if is_edited {
+            pipeline.check_patterns(&wanted).await?;
+        }
+        let is_new = self.run.lease.record().progress.id.is_none();
+        if wanted.is_empty() && self.progress.tables.is_empty() {
+            let error = Error::usage("no table that it selects is captured or tracked")
+                .with_fix("list some in the source's `capture` or `track`, and run `wakeline apply`");
+            match self.run.mode {
+                Mode::Once => return Err(error),
+                Mode::Follow if is_new => tracing::warn!("{}; waiting for one", error.message),
+                Mode::Follow => {}
+            }
+        }
+
+        let before = self.progress.clone();
+        self.progress.patterns = patterns.map(Arc::from);
+        let moved = self.release_tables(&wanted, is_edited).await?;
+        // With no snapshot, a table that was enabled behind a running pipeline must be read from its beginning.
+        let start = if is_new || is_edited || pipeline.settings.snapshot { Start::Now } else { Start::Earliest };
+        let joining = wanted.into_iter().filter(|(name, _)| !self.progress.tables.contains_key(name));
+        let joining: Vec<_> = joining.collect();
+        for feed in FEEDS {
+            let names = joining.iter().filter(|(_, wanted)| *wanted == feed).map(|(name, _)| name.clone());
+            self.admit_tables(feed, &names.collect::<Vec<_>>(), start, &moved).await?;
+        }
+        if is_new || self.progress != before {
+            self.decide().await?;
+        }
+        Ok(())
+    }
+
+    /// Lets go of tables that are not wanted in their feed, and returns those that are wanted in the other.
+    async fn release_tables(&mut self, wanted: &BTreeMap<TableName, Feed>, is_edited: bool) -> Result<Vec<TableName>> {
+        let (mut missing, mut left) = (Vec::new(), BTreeMap::new());
+        for feed in self.feeds() {
+            let mut unwanted = self.progress.tables_of(feed);
+            unwanted.retain(|name| wanted.get(name) != Some(&feed));
+            if unwanted.is_empty() {
+                continue;
+            }
+            let listed = self.source.tables(feed, None).await?;
+            for name in unwanted {
+                // With the settings unchanged, a table that is listed but did not match has only just come back.
+                let is_released = if wanted.contains_key(&name) { listed.contains(&name) } else { is_edited };
+                if is_released {
+                    tracing::warn!("{name} is no longer read from {}, as the settings ask", feed.as_str());
+                    left.insert(name.clone(), self.progress.tables[&name].generation);
+                } else if !listed.contains(&name) {
+                    if !self.missing.contains(&name) {
+                        tracing::warn!("{name} is no longer enabled by that name: it was dropped, renamed or disabled");
+                    }
+                    missing.push(name);
+                }
+            }
+        }
+        self.run.lease.note(|notes| notes.missing.clone_from(&missing)).await?;
+        self.missing = missing;
+        let moved = left.keys().filter(|name| wanted.contains_key(name)).cloned().collect();
+        self.forget(left).await?;
+        Ok(moved)
+    }
+
+    /// Drops tables, remembering their generations in case they return.
+    pub async fn forget(&mut self, generations: BTreeMap<TableName, u64>) -> Result<()> {
+        if !generations.is_empty() {
+            self.progress.tables_mut().retain(|name, _| !generations.contains_key(name));
+            let tables = self.progress.tables.clone();
+            self.progress.bookmarks.retain(|feed, _| tables.values().any(|table| table.feed == *feed));
+            self.readers.clear();
+        }
+        self.remember_generations(generations).await
+    }
+
+    async fn admit_tables(&mut self, feed: Feed, names: &[TableName], start: Start, moved: &[TableName]) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        self.join(feed, names, start).await?;
+        let (record, snapshot) = (self.run.lease.record(), self.run.pipeline.settings.snapshot);
+        for name in names {
+            let earlier = record.notes.generations.get(name).copied();
+            let generation = earlier.unwrap_or(0);
+            let table = TableProgress { feed, generation, snapshot: snapshot.then(Snapshot::default), opening: None };
+            self.progress.tables_mut().insert(name.clone(), table);
+            // Consumers may hold rows from the last time that it was here.
+            if earlier.is_some() && (snapshot || moved.contains(name)) {
+                self.restart(name, None);
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn join(&mut self, feed: Feed, names: &[TableName], start: Start) -> Result<()> {
+        self.feed = feed;
+        self.readers.remove(&feed);
+        let bookmark = self.progress.bookmarks.get(&feed).map(|bookmark| &**bookmark);
+        let joined = self.source.join(feed, bookmark, names, start).await?;
+        self.progress.bookmarks.insert(feed, Arc::new(joined));
+        Ok(())
+    }
+}

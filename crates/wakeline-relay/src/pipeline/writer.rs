@@ -1,0 +1,275 @@
+//! Encodes and sends what the driver read, and moves the checkpoint.
+//!
+//! Invariant: the sink is flushed only at a resumable place, with nothing sent beyond it, and that place is
+//! stored only once the flush's receipt is in. Receipts and the store are awaited beside the sending,
+//! so an event never waits for a checkpoint.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep, sleep_until},
+};
+use wakeline_core::{Error, Result};
+
+use super::{backoff::Backoff, session::Run};
+use crate::{
+    Encoder,
+    checkpoint::{Progress, to_stored},
+    event::{Delivery, Encoded, Events},
+    shape::Shaper,
+    sinks::{Outcome, Receipt, Sink},
+};
+
+/// Batches are about a megabyte at most, so this bounds the memory between driver and writer.
+const QUEUED_BATCHES: usize = 2;
+
+enum Message {
+    Page { delivery: Delivery, reached: Option<Progress>, at_head: bool },
+    Save(Progress, oneshot::Sender<()>),
+}
+
+/// The driver's end of the queue.
+#[derive(Clone)]
+pub(super) struct Outbox(mpsc::Sender<Message>);
+
+fn ended<E>(_: E) -> Error {
+    Error::transient("the sink has stopped")
+}
+
+impl Outbox {
+    /// `reached` is the place after the delivery, if it is resumable.
+    pub async fn send(&self, delivery: Delivery, reached: Option<Progress>, at_head: bool) -> Result<()> {
+        self.0.send(Message::Page { delivery, reached, at_head }).await.map_err(ended)
+    }
+
+    /// Returns once `progress` is in the checkpoint.
+    pub async fn save(&self, progress: Progress) -> Result<()> {
+        let (saved, done) = oneshot::channel();
+        self.0.send(Message::Save(progress, saved)).await.map_err(ended)?;
+        done.await.map_err(ended)
+    }
+
+    pub async fn closed(&self) {
+        self.0.closed().await;
+    }
+}
+
+/// A flush on its way into the checkpoint.
+struct Flush {
+    receipt: Receipt,
+    progress: Progress,
+    events: u64,
+    is_last: bool,
+    saved: Option<oneshot::Sender<()>>,
+}
+
+pub(super) struct Writer {
+    run: Arc<Run>,
+    sink: Box<dyn Sink>,
+    shaper: Shaper,
+    encoder: Encoder,
+    buffer: Arc<Encoded>,
+    flushes: mpsc::Sender<Flush>,
+    /// The place of the last event sent, if that is resumable.
+    place: Option<Progress>,
+    /// When `place` must be flushed. `None` if it has been.
+    due: Option<Instant>,
+    /// Events sent since the last flush, and in all before it.
+    unflushed: u64,
+    flushed: u64,
+    /// When the first of the unflushed events was sent.
+    oldest: Option<Instant>,
+    /// When `max_rate` allows the next send.
+    next_send: Instant,
+}
+
+impl Writer {
+    /// The future ends when every outbox is dropped. It gives false if a stop cut the sending short.
+    pub fn new(
+        run: Arc<Run>,
+        sink: Box<dyn Sink>,
+        start: &Progress,
+    ) -> (Outbox, impl Future<Output = Result<bool>> + use<>) {
+        let (outbox, messages) = mpsc::channel(QUEUED_BATCHES);
+        let (flushes, receipts) = mpsc::channel(4);
+        let (source, settings) = (&run.pipeline.source, &run.pipeline.settings);
+        let encoder = Encoder::new(source.connector(), &settings.source, source.name());
+        let writer = Self {
+            shaper: Shaper::new(settings),
+            encoder: encoder.with_salt(start.id.as_deref().unwrap_or_default()),
+            run: run.clone(),
+            sink,
+            buffer: Arc::default(),
+            flushes,
+            place: Some(start.clone()),
+            due: None,
+            unflushed: 0,
+            flushed: start.events,
+            oldest: None,
+            next_send: Instant::now(),
+        };
+        let work = async move {
+            // A failure to send still lets earlier flushes reach the checkpoint; a failure to store ends both.
+            let written = async { Ok(writer.write(messages).await) };
+            tokio::try_join!(written, store_flushes(&run, receipts))?.0
+        };
+        (Outbox(outbox), work)
+    }
+
+    async fn write(mut self, mut messages: mpsc::Receiver<Message>) -> Result<bool> {
+        loop {
+            let message = match self.due.filter(|_| self.place.is_some()) {
+                Some(due) if due <= Instant::now() => None,
+                Some(due) => tokio::time::timeout_at(due, messages.recv()).await.ok(),
+                None => Some(messages.recv().await),
+            };
+            match message {
+                None => self.flush(false, None).await?,
+                Some(Some(Message::Save(progress, saved))) => {
+                    self.place = Some(progress);
+                    self.flush(false, Some(saved)).await?;
+                }
+                Some(Some(Message::Page { delivery, reached, at_head })) => {
+                    if !self.take(delivery, reached, at_head && messages.is_empty()).await? {
+                        return Ok(false);
+                    }
+                }
+                Some(None) => break,
+            }
+        }
+        if self.place.is_some() && (self.due.is_some() || self.run.lease.record().notes.is_sending) {
+            self.flush(true, None).await?;
+        }
+        Ok(true)
+    }
+
+    async fn take(&mut self, mut delivery: Delivery, reached: Option<Progress>, at_head: bool) -> Result<bool> {
+        delivery.batch = self.shaper.apply(delivery.batch);
+        if !delivery.batch.is_empty() {
+            // The next resumable place may be far off, and the source may fail before it.
+            if reached.is_none() && self.place.is_some() && self.due.is_some() {
+                self.flush(false, None).await?;
+            }
+            if !self.run.lease.record().notes.is_sending {
+                self.run.lease.note(|notes| notes.is_sending = true).await?;
+            }
+            let (began, events) = (Instant::now(), self.encode(&delivery));
+            if !self.send(events).await? {
+                return Ok(false);
+            }
+            self.place = None;
+            self.oldest.get_or_insert(began);
+        }
+        self.clear_problem().await?;
+        if let Some(reached) = reached.filter(|reached| self.place.as_ref() != Some(reached) || self.oldest.is_some()) {
+            self.due = match self.oldest {
+                Some(oldest) => Some(oldest + self.sink.patience(at_head)),
+                None => self.due.or_else(|| Some(Instant::now() + self.run.pipeline.timing.idle)),
+            };
+            self.place = Some(reached);
+        }
+        Ok(true)
+    }
+
+    async fn clear_problem(&mut self) -> Result<()> {
+        if self.run.lease.record().notes.problem.is_some() {
+            self.run.lease.note(|notes| (notes.problem, notes.gap) = (None, None)).await?;
+        }
+        Ok(())
+    }
+
+    fn encode(&mut self, delivery: &Delivery) -> Events {
+        if Arc::get_mut(&mut self.buffer).is_none() {
+            self.buffer = Arc::default();
+        }
+        let buffer = Arc::get_mut(&mut self.buffer).expect("nothing else holds a new buffer");
+        if self.sink.needs_json() {
+            self.encoder.encode(delivery, buffer);
+        } else {
+            buffer.batch = delivery.batch.clone();
+        }
+        Events::new(self.buffer.clone())
+    }
+
+    /// Offers the events until all are taken. Returns false if a stop came while the sink would not take them.
+    async fn send(&mut self, events: Events) -> Result<bool> {
+        let run = self.run.clone();
+        let mut backoff = Backoff::new(run.pipeline.timing.retry, run.mode);
+        let mut sent = 0;
+        while sent < events.len() {
+            let offered =
+                events.slice(sent..events.len().min(sent.saturating_add(run.pipeline.settings.batch_limit())));
+            self.pace(offered.len()).await;
+            run.lease.confirm().await?;
+            let (taken, trouble) = match self.sink.send(offered.clone()).await? {
+                Outcome::Taken => (offered.len(), None),
+                Outcome::Later { index, reason, wait } => (index, Some((Error::transient(reason), wait))),
+                Outcome::Refused { index, reason } => {
+                    (index, Some((blocked(&offered, index, &reason), Duration::ZERO)))
+                }
+            };
+            sent += taken;
+            self.unflushed += taken as u64;
+            if taken > 0 {
+                backoff.reset();
+            }
+            if let Some((error, wait)) = trouble {
+                // Only a sink that is at least once answers so, and it may be flushed past the place.
+                if self.place.is_some() && self.due.is_some() {
+                    self.flush(false, None).await?;
+                }
+                run.report(&error).await;
+                let pause = backoff.after(error)?.max(wait);
+                if run.stop.run_until_cancelled(sleep(pause)).await.is_none() {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    async fn pace(&mut self, events: usize) {
+        if let Some(rate) = self.run.pipeline.settings.max_rate {
+            let now = Instant::now();
+            if self.next_send > now {
+                sleep_until(self.next_send).await;
+            }
+            self.next_send = self.next_send.max(now) + Duration::from_secs_f64(events as f64 / f64::from(rate.get()));
+        }
+    }
+
+    async fn flush(&mut self, is_last: bool, saved: Option<oneshot::Sender<()>>) -> Result<()> {
+        let events = std::mem::take(&mut self.unflushed);
+        self.flushed += events;
+        (self.due, self.oldest) = (None, None);
+        let place = self.place.clone().expect("only a resumable place is flushed");
+        let progress = Progress { events: self.flushed, ..place };
+        self.run.lease.confirm().await?;
+        let receipt = self.sink.flush(&to_stored(&progress)).await?;
+        self.flushes.send(Flush { receipt, progress, events, is_last, saved }).await.map_err(ended)
+    }
+}
+
+fn blocked(events: &Events, index: usize, reason: &str) -> Error {
+    let event = events.get(index);
+    Error::failed(format!("blocked at event {} of {}: {reason}", event.id(), event.table.name))
+        .with_fix("make the sink accept it, or set `dead_letter` to put such events aside")
+}
+
+async fn store_flushes(run: &Run, mut flushes: mpsc::Receiver<Flush>) -> Result<()> {
+    while let Some(Flush { receipt, progress, events, is_last, saved }) = flushes.recv().await {
+        let state = receipt.await?;
+        let stored = run.lease.update(|record| {
+            (record.progress, record.sink) = (progress, state);
+            record.notes.is_sending &= !is_last;
+        });
+        stored.await?;
+        run.delivered.fetch_add(events, Ordering::Relaxed);
+        saved.map(|saved| saved.send(()));
+    }
+    Ok(())
+}

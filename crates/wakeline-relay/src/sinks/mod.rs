@@ -1,0 +1,101 @@
+//! Where events go.
+//!
+//! An event is *read*, then *sent* ([`Sink::send`]), then *durable* (the [`Receipt`] of a later
+//! [`Sink::flush`]). Only the last moves the checkpoint. After a crash or an error the pipeline opens
+//! the sink again and repeats all that followed the checkpoint. A sink is exactly once if it first takes
+//! back what it had of that, and otherwise at least once.
+
+mod file;
+mod stdout;
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use serde_json::Value;
+use wakeline_core::{Error, Result};
+
+use crate::{Address, PipelineSettings, event::Events};
+
+/// A sink that has not been opened.
+#[async_trait]
+pub trait Destination: Send + Sync {
+    async fn open(&self, resume: Resume) -> Result<Box<dyn Sink>>;
+}
+
+/// What the checkpoint knows of a sink.
+#[derive(Debug, Clone)]
+pub struct Resume {
+    pub pipeline: String,
+    /// From the receipt that moved the checkpoint last; null at first. The user may have changed
+    /// sinks since, so each kind keeps its state under a key of its own.
+    pub state: Value,
+    /// Nothing was sent after that receipt.
+    pub is_clean: bool,
+    /// The user asked for a resync of every table, so the sink may carry on from whatever it finds.
+    pub is_resync: bool,
+}
+
+/// An error ends the sink's use: it is dropped, and opened again if the error is transient.
+/// A call may be cancelled, and then the sink is dropped too.
+#[async_trait]
+pub trait Sink: Send {
+    /// Takes at least one event. Those of one key must arrive in order.
+    async fn send(&mut self, events: Events) -> Result<Outcome>;
+
+    /// Begins to make all that was sent durable. Sends go on while the receipt is awaited, and receipts are awaited
+    /// in order. `checkpoint` is for a sink that stores it with its data: see [`Sink::own_checkpoint`].
+    async fn flush(&mut self, checkpoint: &str) -> Result<Receipt>;
+
+    /// How long sent events may wait for a flush. `at_head` says that no more are waiting to be read.
+    fn patience(&self, _at_head: bool) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    /// `Some` if the sink stores checkpoints with its data: the one that it had when it was opened, if any.
+    /// That one then counts, and the store's is a copy.
+    fn own_checkpoint(&self) -> Option<Option<&str>> {
+        None
+    }
+
+    /// False if the sink reads only [`Events::rows`], which spares the encoding.
+    fn needs_json(&self) -> bool {
+        true
+    }
+}
+
+/// Resolves once the flush is durable, to the state that [`Resume`] brings back.
+pub type Receipt = BoxFuture<'static, Result<Value>>;
+
+/// The receipt of a sink that has nothing left to do.
+pub fn durable(state: Value) -> Receipt {
+    Box::pin(std::future::ready(Ok(state)))
+}
+
+/// How a send went. Unless all were taken, those before `index` were, and the rest will be offered again.
+/// A sink that is exactly once takes all, or fails.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Outcome {
+    Taken,
+    /// The destination is down or busy. The pipeline alerts, waits at least `wait`, and tries again.
+    Later {
+        index: usize,
+        reason: String,
+        wait: Duration,
+    },
+    /// The event at `index` can never be taken. It blocks the pipeline, or goes to the dead-letter sink.
+    Refused {
+        index: usize,
+        reason: String,
+    },
+}
+
+/// The sink at `address`. This checks its settings and does no I/O.
+pub fn destination(address: &Address, _settings: &PipelineSettings, folder: &Path) -> Result<Arc<dyn Destination>> {
+    match address.scheme() {
+        "file" if !address.rest().is_empty() => Ok(Arc::new(file::FileDestination::new(folder.join(address.rest())))),
+        "stdout" if address.rest().is_empty() => Ok(Arc::new(stdout::Stdout)),
+        _ => Err(Error::usage(format!("there is no sink for {address}"))
+            .with_fix("write sink = \"file:changes.jsonl\" or \"stdout:\"")),
+    }
+}
