@@ -1,0 +1,1 @@
+EXEC wakeline.register_consumer @name = @name, @lsn = @lsn, @version = @version, @tables = @tables;
