@@ -1,0 +1,11 @@
+//! The relay against an in-memory source. `suite` holds what every sink and every store must pass.
+
+mod events;
+mod file;
+mod gaps;
+mod memory;
+mod pipeline;
+mod rig;
+mod stores;
+mod suite;
+mod tables;

@@ -1,0 +1,119 @@
+//! What every sink and every checkpoint store must withstand.
+//!
+//! A sink or store is given as pipeline settings, with a way to read back what was delivered.
+
+pub mod process;
+pub mod proxy;
+
+use std::{path::Path, time::Duration};
+
+use async_trait::async_trait;
+use process::Workload;
+use rand::{Rng, SeedableRng, rngs::StdRng};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use wakeline_relay::{PipelineSettings, PipelineState, checkpoint};
+
+use crate::{
+    memory::Memory,
+    rig::{Running, assert_complete, lines, replay, try_pipeline, wait_for},
+};
+
+/// A sink and a store that nothing has used yet.
+#[async_trait]
+pub trait Subject: Sync {
+    /// Keys of a `[pipeline]` table. The sink is `file:out.jsonl` unless they say otherwise.
+    fn settings(&self) -> Value;
+
+    /// Every event that a consumer can read, in the order of arrival for each key.
+    async fn delivered(&self, folder: &Path) -> Vec<Value> {
+        lines(&std::fs::read(folder.join("out.jsonl")).unwrap_or_default())
+    }
+
+    fn is_exactly_once(&self) -> bool;
+}
+
+async fn wait_for_replica(subject: &dyn Subject, folder: &Path, db: &Memory) {
+    let tables = db.state().rows.clone();
+    wait_for("the rows to arrive", async || {
+        let events = subject.delivered(folder).await;
+        tables.iter().all(|(table, rows)| replay(&events, table) == *rows)
+    })
+    .await;
+}
+
+/// `kill -9` at seeded moments, in the snapshot and in the stream.
+pub async fn survives_kills(subject: &dyn Subject, kills: usize) {
+    let workload = Workload::new(subject.settings());
+    let mut rng = StdRng::seed_from_u64(9);
+    for _ in 0..kills {
+        let copy = workload.spawn();
+        workload.wait_until_running().await;
+        tokio::time::sleep(Duration::from_millis(rng.random_range(0..150))).await;
+        drop(copy);
+        workload.wait_until_free().await;
+    }
+    workload.finish(subject).await;
+}
+
+/// The leader is frozen for longer than its lease, beside a standby, and then wakes up.
+pub async fn survives_a_paused_leader(subject: &dyn Subject) {
+    let workload = Workload::new(subject.settings());
+    let leader = workload.spawn();
+    wait_for("the first events", async || workload.status().await.events > 0).await;
+    let standby = workload.spawn();
+    leader.signal("STOP");
+    tokio::time::sleep(crate::rig::quick().lease * 3 / 2).await;
+    leader.signal("CONT");
+    let events = workload.status().await.events;
+    wait_for("either copy to go on", async || workload.status().await.events > events).await;
+    drop((leader, standby));
+    workload.wait_until_free().await;
+    workload.finish(subject).await;
+}
+
+/// `set_down` begins and ends an outage of the sink or of the store, as [`proxy::Proxy::set_down`] does.
+/// `is_reported` is for a sink: `status` must then show the outage.
+pub async fn survives_outages(subject: &dyn Subject, set_down: impl Fn(bool), is_reported: bool) {
+    let (folder, db) = (TempDir::new().unwrap(), Memory::new(&["orders"], 50));
+    let pipeline = try_pipeline(folder.path(), &db, &subject.settings()).unwrap();
+    let running = Running::start(pipeline.clone());
+    let mut rng = StdRng::seed_from_u64(3);
+    for _ in 0..2 {
+        wait_for_replica(subject, folder.path(), &db).await;
+        set_down(true);
+        (0..20).for_each(|_| db.commit_random(&["orders"], 80, &mut rng));
+        if is_reported {
+            wait_for("the alert", async || pipeline.status().await.unwrap().state == PipelineState::Failing).await;
+        } else {
+            tokio::time::sleep(crate::rig::quick().lease).await;
+        }
+        set_down(false);
+        (0..20).for_each(|_| db.commit_random(&["orders"], 80, &mut rng));
+    }
+    wait_for_replica(subject, folder.path(), &db).await;
+    wait_for("the alert to end", async || pipeline.status().await.is_ok_and(|status| status.problem.is_none())).await;
+    running.stop().await;
+    assert_complete(&subject.delivered(folder.path()).await, &db, subject.is_exactly_once());
+}
+
+/// The store that `settings` name compares before it swaps, even under a race, and holds 1,000 tables.
+pub async fn store_swaps_atomically(mut settings: Value) {
+    let folder = TempDir::new().unwrap();
+    settings.as_object_mut().unwrap().extend([("source".into(), json!("shop")), ("sink".into(), json!("stdout:"))]);
+    let settings: PipelineSettings = serde_json::from_value(settings).unwrap();
+    let store = checkpoint::store(&settings, folder.path()).unwrap();
+    let key = "swap-test_1.requests";
+
+    assert_eq!(store.load(key).await.unwrap(), None);
+    let first = store.swap(key, None, b"[0]".into()).await.unwrap().unwrap();
+    assert_eq!(store.swap(key, None, b"[1]".into()).await.unwrap(), None);
+    assert_eq!(store.swap("absent", Some(&first), b"[1]".into()).await.unwrap(), None);
+
+    let body = |racer: usize| json!([racer, "é".repeat(100_000)]).to_string().into_bytes();
+    let race = futures::future::join_all((0..8).map(|racer| store.swap(key, Some(&first), body(racer)))).await;
+    let winners: Vec<_> = (0..).zip(race).filter_map(|(racer, won)| Some((racer, won.unwrap()?))).collect();
+    let [(winner, version)] = winners.as_slice() else { panic!("{} racers won", winners.len()) };
+    let stored = store.load(key).await.unwrap().unwrap();
+    assert!(stored.body == body(*winner) && stored.version == *version);
+}
