@@ -62,6 +62,7 @@ pub struct TableSettings {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct JobSettings {
     pub maxtrans: Option<i32>,
     pub maxscans: Option<i32>,

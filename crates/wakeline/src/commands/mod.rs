@@ -1,0 +1,88 @@
+//! The command line. Each command is a module with an `Args` and its `execute`, and a line in each list here.
+
+mod changes;
+mod demo;
+mod init;
+mod plan;
+mod resync;
+mod run;
+mod setup;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing::Level;
+use wakeline_core::Result;
+
+use crate::{config, project::Options, terminal};
+
+/// Change data capture for SQL Server and PostgreSQL: set up, guarded and relayed
+#[derive(Parser)]
+#[command(
+    name = "wakeline",
+    version,
+    max_term_width = 100,
+    after_help = "Example:
+  wakeline init --url postgres://app@localhost/shop public.orders
+  wakeline apply
+  wakeline run
+
+Exit codes: 0 success, 1 failure, 2 bad usage or configuration, 3 gap"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Init(init::Args),
+    Apply(setup::Apply),
+    Run(run::Args),
+    Changes(changes::Args),
+    Status(status::Args),
+    Resync(resync::Args),
+    Evolve(setup::Evolve),
+    Disable(setup::Disable),
+    Demo(demo::Args),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(wakeline completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+    /// Print the JSON Schema of wakeline.toml, for editors
+    #[command(after_help = "Example:\n  wakeline schema > wakeline.schema.json")]
+    Schema,
+}
+
+impl Cli {
+    pub async fn execute(self) -> Result<ExitCode> {
+        let options = &self.options;
+        match self.command {
+            Command::Init(args) => args.execute(options).await?,
+            Command::Apply(args) => args.execute(options).await?,
+            Command::Run(args) => args.execute(options).await?,
+            Command::Changes(args) => args.execute(options).await?,
+            Command::Status(args) => args.execute(options).await?,
+            Command::Resync(args) => args.execute(options).await?,
+            Command::Evolve(args) => args.execute(options).await?,
+            Command::Disable(args) => args.execute(options).await?,
+            Command::Demo(args) => args.execute().await?,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "wakeline", &mut script);
+                terminal::write(&String::from_utf8_lossy(&script))?;
+            }
+            Command::Schema => terminal::write(config::SCHEMA)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Only `run` tells its story in the log. The others print theirs.
+    pub fn log_level(&self) -> Level {
+        if matches!(self.command, Command::Run(_)) { Level::INFO } else { Level::WARN }
+    }
+}

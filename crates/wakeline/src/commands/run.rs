@@ -1,0 +1,179 @@
+//! `run`: starts each source's jobs and pipelines, and decides when the process ends.
+//!
+//! A failure stops no more than it must. A pipeline stops alone, and a source's jobs take its pipelines
+//! with them. The process ends once no source has anything left to do, with the worst outcome among them.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::{task::JoinHandle, time::sleep};
+use tokio_util::sync::CancellationToken;
+use tracing::{error, info, warn};
+use wakeline_core::{Error, Feed, Result, units::parse_duration};
+use wakeline_relay::{Mode, Pipeline};
+
+use crate::{
+    project::{Options, Project, Target},
+    stop,
+    terminal::count,
+};
+
+/// How long `--once` waits for capture that makes no progress.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How long work in flight gets to finish, once told to stop.
+const GRACE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    Capture,
+    Guard,
+    Relay,
+}
+
+/// Capture, guard and relay until stopped
+#[derive(Default, clap::Args)]
+#[command(after_help = "Examples:
+  wakeline run
+  wakeline run --once --budget 4m
+  wakeline run --only capture,guard")]
+pub struct Args {
+    /// Run only these parts: capture, guard, relay
+    #[arg(long, value_name = "PARTS", value_delimiter = ',', ignore_case = true, hide_possible_values = true)]
+    only: Vec<Part>,
+    /// Handle what was committed before the start, then exit
+    #[arg(long)]
+    once: bool,
+    /// Stop cleanly within this time
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    budget: Option<Duration>,
+}
+
+impl Args {
+    pub async fn execute(self, options: &Options) -> Result<()> {
+        let stop = stop::on_signal()?;
+        let mut project = Project::open(options)?;
+        // A [server] section is only guarded, but a whole server's URL stands in for its sources.
+        if options.url.is_some() && self.wants(Part::Capture) {
+            for whole in &project.servers {
+                project.sources.extend(whole.targets().await?);
+            }
+        }
+        let grace = self.budget.map_or(GRACE, |budget| GRACE.min(budget / 5));
+        let overdue = async {
+            match self.budget {
+                Some(budget) => drop(stop.run_until_cancelled(sleep(budget - grace)).await),
+                None => stop.cancelled().await,
+            }
+            info!("stopping");
+            stop.cancel();
+            sleep(grace).await;
+        };
+        tokio::select! {
+            outcome = self.supervise(&project, &stop) => outcome,
+            () = overdue => {
+                warn!("left some work unfinished; the next run takes it up");
+                Ok(())
+            }
+        }
+    }
+
+    fn wants(&self, part: Part) -> bool {
+        self.only.is_empty() || self.only.contains(&part)
+    }
+
+    pub async fn supervise(&self, project: &Project, stop: &CancellationToken) -> Result<()> {
+        if self.only == [Part::Relay] && project.sources.iter().all(|source| source.pipelines.is_empty()) {
+            return Err(Error::usage("there is no pipeline to run").with_fix("add a [pipeline] section to the file"));
+        }
+        // Jobs outlive pipelines, which may be waiting for capture.
+        let stop_jobs = CancellationToken::new();
+        let (mut jobs, mut work) = (Vec::new(), Vec::new());
+        for source in &project.sources {
+            let stop_source = stop.child_token();
+            if self.wants(Part::Capture) {
+                let (source, stop_jobs, on_exit) = (source.clone(), stop_jobs.clone(), stop_source.clone());
+                jobs.push(spawn(async move {
+                    let _stop_source = on_exit.drop_guard();
+                    source.database.run_jobs(stop_jobs).await.map_err(|error| error.context(&source.name))
+                }));
+            }
+            work.push(self.serve(source, stop_source));
+        }
+        let mut outcomes = join_all(work).await.concat();
+        stop_jobs.cancel();
+        outcomes.extend(join_all(jobs.into_iter().map(finish)).await);
+        worst(outcomes)
+    }
+
+    /// Returns when the source has nothing left to do.
+    async fn serve(&self, source: &Target, stop: CancellationToken) -> Vec<Result<()>> {
+        let mut tasks = Vec::new();
+        if self.wants(Part::Relay) {
+            let mode = if self.once { Mode::Once } else { Mode::Follow };
+            tasks.extend(source.pipelines.iter().map(|pipeline| spawn(relay(pipeline.clone(), mode, stop.clone()))));
+        }
+        if self.once && self.wants(Part::Capture) {
+            let (source, stop) = (source.clone(), stop.clone());
+            tasks.push(spawn(async move {
+                let outcome = stop.run_until_cancelled(fence(&source)).await;
+                outcome.unwrap_or(Ok(())).map_err(|error| error.context(&source.name))
+            }));
+        }
+        if tasks.is_empty() && !self.once && self.only != [Part::Relay] {
+            stop.cancelled().await;
+        }
+        join_all(tasks.into_iter().map(finish)).await
+    }
+}
+
+fn spawn(task: impl Future<Output = Result<()>> + Send + 'static) -> JoinHandle<Result<()>> {
+    // A failure that ends the process is reported on the way out. One that the process outlives is logged.
+    let log = |error: Error| async move {
+        sleep(Duration::from_secs(1)).await;
+        error!("{error}");
+    };
+    tokio::spawn(async move { task.await.inspect_err(|error| drop(tokio::spawn(log(error.clone())))) })
+}
+
+async fn relay(pipeline: Pipeline, mode: Mode, stop: CancellationToken) -> Result<()> {
+    let summary = pipeline.run(mode, stop).await?;
+    let (name, events) = (pipeline.name(), count(summary.events, "event"));
+    if summary.stood_by {
+        info!("pipeline {name} is run by another process");
+    } else if mode == Mode::Once && !summary.caught_up {
+        warn!("pipeline {name} delivered {events} and has more to do");
+    } else {
+        info!("pipeline {name} delivered {events}");
+    }
+    Ok(())
+}
+
+/// Waits until all that has been committed is captured.
+async fn fence(source: &Target) -> Result<()> {
+    let mut is_idle = true;
+    for feed in [Feed::Capture, Feed::Track] {
+        if !source.database.tables(feed, None).await?.is_empty() {
+            source.database.fence(feed, PATIENCE).await?;
+            is_idle = false;
+        }
+    }
+    if is_idle {
+        warn!("source {} has no table enabled; `wakeline apply` enables those that the file lists", source.name);
+    }
+    Ok(())
+}
+
+async fn finish(task: JoinHandle<Result<()>>) -> Result<()> {
+    task.await.unwrap_or_else(|panic| Err(Error::failed(panic)))
+}
+
+/// Returns the gravest error, after logging any others.
+fn worst(outcomes: Vec<Result<()>>) -> Result<()> {
+    let mut errors: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+    errors.sort_by_key(crate::exit_code);
+    let Some(worst) = errors.pop() else { return Ok(()) };
+    // One cause, such as a wrong password, often fails every task of a source.
+    let cause = |error: &Error| error.message.split_once(": ").map(|(_, cause)| cause.to_owned());
+    errors.iter().filter(|error| cause(error) != cause(&worst)).for_each(|error| error!("{error}"));
+    Err(worst)
+}
