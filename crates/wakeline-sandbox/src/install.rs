@@ -29,18 +29,23 @@ pub struct Install {
 }
 
 impl Install {
-    /// The first installation of version `wanted`, or of any supported version.
+    /// The first installation of version `wanted`, or of any supported version. Where a machine
+    /// cannot have them all, `WAKELINE_ANY_POSTGRES` lets another version stand in.
     pub fn find(wanted: Option<u32>) -> Result<Self> {
         let tools = env::var_os("WAKELINE_TOOLS").map_or_else(|| env::temp_dir().join("wakeline-tools"), PathBuf::from);
+        let prefix = format!("postgres{}", wanted.map(|major| major.to_string()).unwrap_or_default());
         let configured = std::iter::once_with(|| run(Command::new("pg_config").arg("--bindir"), "")).flatten();
         let path = env::var_os("PATH").unwrap_or_default();
-        let found =
-            installs_in(&tools, &format!("postgres{}", wanted.map(|major| major.to_string()).unwrap_or_default()))
-                .chain(configured.map(PathBuf::from))
-                .chain(env::split_paths(&path))
-                .chain(USUAL_PLACES.iter().flat_map(|(parent, prefix)| installs_in(Path::new(parent), prefix)))
-                .filter_map(Self::at)
-                .find(|install| wanted.map_or(install.major >= OLDEST_SUPPORTED, |major| install.major == major));
+        let found = installs_in(&tools, &prefix)
+            .filter(|_| is_trusted(&tools))
+            .chain(configured.map(PathBuf::from))
+            .chain(env::split_paths(&path))
+            .chain(USUAL_PLACES.iter().flat_map(|(parent, prefix)| installs_in(Path::new(parent), prefix)))
+            .filter_map(Self::at)
+            .find(|install| wanted.map_or(install.major >= OLDEST_SUPPORTED, |major| install.major == major));
+        if found.is_none() && wanted.is_some() && env::var_os("WAKELINE_ANY_POSTGRES").is_some() {
+            return Self::find(None);
+        }
         found.ok_or_else(|| {
             let version = wanted.map_or(format!("{OLDEST_SUPPORTED} or later"), |major| major.to_string());
             let tools = tools.display();
@@ -67,6 +72,20 @@ impl Install {
         command.env("PGCLIENTENCODING", "UTF8").env("LC_ALL", "C");
         command
     }
+}
+
+/// Anyone can make a folder in `/tmp`, so programs there run only if it is root's or this user's.
+#[cfg(unix)]
+fn is_trusted(folder: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+
+    let user = tempfile::tempfile().and_then(|file| file.metadata()).map(|own| own.uid()).unwrap_or(0);
+    folder.metadata().is_ok_and(|folder| [0, user].contains(&folder.uid()))
+}
+
+#[cfg(not(unix))]
+fn is_trusted(_: &Path) -> bool {
+    true
 }
 
 /// The `bin` folders of the entries of `parent` that start with `prefix`, newest version first.
