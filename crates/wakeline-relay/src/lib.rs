@@ -14,12 +14,12 @@ mod settings;
 mod shape;
 pub mod sinks;
 
-pub use address::Address;
+pub use address::{Address, Secret};
 pub use event::Encoder;
 pub use pipeline::{Mode, Pipeline, PipelineState, PipelineStatus, Summary, Timing};
 pub use settings::*;
 
 /// A name that nothing else has.
 fn unique_id() -> String {
-    format!("{:016x}", rand::random::<u64>())
+    format!("{:032x}", rand::random::<u128>())
 }

@@ -1,11 +1,17 @@
 //! A `[pipeline.x]` table of the configuration.
 
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU32, NonZeroUsize},
+    time::Duration,
+};
 
-use serde::Deserialize;
-use wakeline_core::Feed;
+use bytesize::ByteSize;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use wakeline_core::{Feed, Position, Start, units::deserialize_duration};
 
-use crate::Address;
+use crate::{Address, Secret, sinks::Compression};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +24,8 @@ pub struct PipelineSettings {
     pub from: Option<Feed>,
     #[serde(default = "yes")]
     pub snapshot: bool,
+    /// Where the first run starts to read changes. `None` means now.
+    pub start: Option<Moment>,
     #[serde(default = "local_checkpoint")]
     pub checkpoint: Address,
     #[serde(default)]
@@ -26,9 +34,29 @@ pub struct PipelineSettings {
     pub batch_size: Option<NonZeroUsize>,
     /// The most events in a second.
     pub max_rate: Option<NonZeroU32>,
+    /// Takes the events that the sink refuses.
+    pub dead_letter: Option<Address>,
+
     /// Transactions tagged with one of these are not delivered.
     #[serde(default)]
     pub skip_contexts: Vec<String>,
+    /// `None` means all.
+    pub operations: Option<Vec<Operation>>,
+    /// By table name, as the user typed it.
+    #[serde(default)]
+    pub table: BTreeMap<String, TableShape>,
+    pub hash_key: Option<Secret>,
+    #[serde(default)]
+    pub event: Vec<EventRule>,
+    /// Deliver only the changes that a rule of `event` names.
+    #[serde(default)]
+    pub named_only: bool,
+
+    pub rotate_size: Option<ByteSize>,
+    #[serde(default, deserialize_with = "deserialize_duration")]
+    pub rotate_every: Option<Duration>,
+    pub compression: Option<Compression>,
+    pub webhook: Option<WebhookSettings>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
@@ -37,6 +65,59 @@ pub enum OnGap {
     #[default]
     Stop,
     Resync,
+}
+
+/// A place in retained history.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Moment {
+    Earliest,
+    Position(Position),
+    Time(Timestamp),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Operation {
+    Insert,
+    Update,
+    Delete,
+}
+
+/// What is delivered of one table.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TableShape {
+    /// Replaces the pipeline's.
+    pub operations: Option<Vec<Operation>>,
+    /// Only these, and the key.
+    pub columns: Option<Vec<String>>,
+    pub exclude: Vec<String>,
+    pub mask: Vec<String>,
+    pub hash: Vec<String>,
+}
+
+/// Gives a name to the changes that meet all its conditions.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EventRule {
+    pub name: String,
+    pub table: String,
+    /// `None` means an update if there is a `column`, and otherwise any.
+    pub operation: Option<Operation>,
+    pub column: Option<String>,
+    pub from: Option<serde_json::Value>,
+    pub to: Option<serde_json::Value>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WebhookSettings {
+    /// One or more `whsec_…` keys, separated by spaces.
+    pub secret: Option<Secret>,
+    pub headers: BTreeMap<String, Secret>,
+    #[serde(deserialize_with = "deserialize_duration")]
+    pub timeout: Option<Duration>,
 }
 
 fn yes() -> bool {
@@ -58,5 +139,36 @@ impl PipelineSettings {
     pub(crate) fn batch_limit(&self) -> usize {
         let size = self.batch_size.map_or(10_000, NonZeroUsize::get);
         self.max_rate.map_or(size, |rate| size.min(rate.get() as usize))
+    }
+}
+
+impl From<Moment> for Start {
+    fn from(moment: Moment) -> Self {
+        match moment {
+            Moment::Earliest => Self::Earliest,
+            Moment::Position(position) => Self::At(position),
+            Moment::Time(time) => Self::Time(time),
+        }
+    }
+}
+
+impl From<Moment> for String {
+    fn from(moment: Moment) -> Self {
+        match moment {
+            Moment::Earliest => "earliest".to_owned(),
+            Moment::Position(position) => position.to_string(),
+            Moment::Time(time) => time.to_string(),
+        }
+    }
+}
+
+impl TryFrom<String> for Moment {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let moment = text.parse().map(Self::Position).ok().or_else(|| text.parse().map(Self::Time).ok());
+        moment
+            .or((text == "earliest").then_some(Self::Earliest))
+            .ok_or("write \"earliest\", a time with its offset (\"2027-01-02T07:30Z\") or a position (\"0/1BAF048\")")
     }
 }

@@ -57,7 +57,8 @@ impl Lease {
             record: watch::Sender::new(Arc::new(record)),
             lost: CancellationToken::new(),
         };
-        match if lease.is_timed() { lease.update(|_| {}).await } else { Ok(()) } {
+        // Writing first defeats any write of the last holder that is still on its way.
+        match lease.update(|_| {}).await {
             Err(_) if lease.is_lost() => Ok(None),
             result => result.map(|()| Some(lease)),
         }

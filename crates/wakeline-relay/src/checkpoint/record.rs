@@ -78,6 +78,8 @@ pub(crate) struct Notes {
     /// The sink may hold events from beyond the checkpoint.
     pub is_sending: bool,
     pub unprotected: bool,
+    #[serde(default)]
+    pub dead_letters: u64,
     /// Tables that the source no longer lists.
     pub missing: Vec<TableName>,
     pub problem: Option<String>,

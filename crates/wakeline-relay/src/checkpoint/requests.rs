@@ -5,12 +5,14 @@ use serde::{Deserialize, Serialize};
 use wakeline_core::{Error, Result, TableName};
 
 use super::{Progress, Store, load, to_stored};
+use crate::Moment;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Action {
     /// Of these tables, or of all.
     Resync(Option<Vec<TableName>>),
+    Rewind(Moment),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -90,7 +90,7 @@ impl Encoder {
         let end = format!("}},\"ts_ms\":{}}}\n", Timestamp::now().as_millisecond());
         let (mut stamp, mut stamped) = (Stamp::default(), None);
 
-        for change in batch.changes() {
+        for (index, change) in batch.changes().enumerate() {
             let layout = &layouts[change.table_index];
             let is_snapshot = change.op == Op::Read;
             if !stamped.is_some_and(|(commit, was)| ptr::eq(commit, change.commit) && was == is_snapshot) {
@@ -109,7 +109,10 @@ impl Encoder {
             out[start + ID.end + 8] = letter(change.op);
             let key = layout.write_change(out, &change, delivery.loss.as_ref());
             let id = self.id(&change, layout, &stamp, generation.unwrap_or(0), &out[key.clone()]);
-            write_hex(&mut out[start + ID.start..start + ID.end], id);
+            write_hex(&mut out[start + ID.start..start + ID.end], &id.to_be_bytes());
+            if let Some(Some(name)) = delivery.names.get(index) {
+                field(out, r#","name":"#, name);
+            }
 
             out.extend_from_slice(&layout.source);
             out.extend_from_slice(&stamp.fields);
@@ -158,9 +161,9 @@ fn letter(op: Op) -> u8 {
 }
 
 #[inline]
-fn write_hex(out: &mut [u8], number: u128) {
+pub(crate) fn write_hex(out: &mut [u8], bytes: &[u8]) {
     let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
-    for (pair, byte) in out.chunks_exact_mut(2).zip(number.to_be_bytes()) {
+    for (pair, byte) in out.chunks_exact_mut(2).zip(bytes) {
         pair.copy_from_slice(&[digit(byte >> 4), digit(byte & 15)]);
     }
 }

@@ -5,8 +5,9 @@ mod encoder;
 use std::{ops::Range, sync::Arc};
 
 pub use encoder::Encoder;
+pub(crate) use encoder::write_hex;
 use serde::{Deserialize, Serialize};
-use wakeline_core::{Batch, Op, Position, Table};
+use wakeline_core::{Batch, Op, Position, Table, value::write_json_string};
 
 /// A batch, with what the pipeline adds to its events.
 #[derive(Debug, Default)]
@@ -16,6 +17,8 @@ pub(crate) struct Delivery {
     pub generations: Vec<u64>,
     /// What the batch's `Op::Resync` stands for, if it follows a gap.
     pub loss: Option<Loss>,
+    /// What rules have named each change. Empty if there are none.
+    pub names: Vec<Option<Arc<str>>>,
 }
 
 /// Changes that will never be delivered.
@@ -107,6 +110,18 @@ impl Events {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Event<'_>> {
         (0..self.len()).map(|index| self.get(index))
+    }
+
+    /// One event, with the reason that it was refused as a last field.
+    pub(crate) fn dead_letter(&self, index: usize, reason: &str) -> Self {
+        let span = &self.encoded.spans[self.range.start + index];
+        let mut lines = self.encoded.lines[span.line.start..span.line.end - 2].to_vec();
+        lines.extend_from_slice(br#","refused":"#);
+        write_json_string(&mut lines, reason.as_bytes());
+        lines.extend_from_slice(b"}\n");
+        let key = span.key.start - span.line.start..span.key.end - span.line.start;
+        let spans = vec![Span { line: 0..lines.len(), key, ..*span }];
+        Self { encoded: Arc::new(Encoded { batch: self.encoded.batch.clone(), lines, spans }), range: 0..1 }
     }
 
     /// The batch that they came from, and their places in it.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use wakeline_core::{Error, Feed, Position, Result, TableName};
 
-use super::{Pipeline, about};
+use super::Pipeline;
 use crate::checkpoint::{self, Action, Record, Requests};
 
 #[derive(Debug, Clone, Serialize)]
@@ -22,6 +22,8 @@ pub struct PipelineStatus {
     pub snapshotting: Vec<TableName>,
     /// Delivered since the pipeline first ran.
     pub events: u64,
+    /// How many of them went to the dead-letter sink.
+    pub dead_letters: u64,
     /// It cannot register its position, so cleanup does not wait for it.
     pub unprotected: bool,
     pub problem: Option<String>,
@@ -66,6 +68,7 @@ impl Pipeline {
         let is_asked = |name: &TableName| {
             pending.iter().any(|action| match action {
                 Action::Resync(asked) => asked.as_ref().is_none_or(|asked| asked.contains(name)),
+                Action::Rewind(_) => false,
             })
         };
         let tables = progress.tables.iter().filter(|(name, table)| table.snapshot.is_some() || is_asked(name));
@@ -97,6 +100,7 @@ impl Pipeline {
             positions: progress.bookmarks.iter().map(|(feed, bookmark)| (*feed, bookmark.position)).collect(),
             snapshotting,
             events: progress.events,
+            dead_letters: notes.dead_letters,
             unprotected: notes.unprotected,
             problem: notes.problem.or(missing),
             consumer: progress.consumer(&self.name),
@@ -107,10 +111,6 @@ impl Pipeline {
     /// Asks for a new snapshot of a table, or of all, which also accepts a gap in them. A running copy
     /// starts on it within seconds, and otherwise the next run does. Returns the tables.
     pub async fn resync(&self, table: Option<&str>) -> Result<Vec<TableName>> {
-        self.request_resync(table).await.map_err(|error| about(&self.name, error))
-    }
-
-    async fn request_resync(&self, table: Option<&str>) -> Result<Vec<TableName>> {
         let record = self.record().await?;
         let mut tables: Vec<_> = record.progress.tables.keys().cloned().collect();
         if tables.is_empty() {

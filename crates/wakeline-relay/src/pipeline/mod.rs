@@ -5,9 +5,11 @@
 
 mod backoff;
 mod control;
+mod dead_letter;
 mod driver;
 mod registrar;
 mod resync;
+mod rewind;
 mod session;
 mod snapshot;
 mod tables;
@@ -34,6 +36,7 @@ pub struct Pipeline {
     settings: Arc<PipelineSettings>,
     source: Arc<dyn Source>,
     destination: Arc<dyn Destination>,
+    dead_letter: Option<Arc<dyn Destination>>,
     store: Arc<dyn Store>,
     timing: Timing,
 }
@@ -86,7 +89,7 @@ impl Pipeline {
     /// Checks the settings, and does no I/O. Relative paths start at `folder`.
     pub fn new(name: &str, settings: &PipelineSettings, folder: &Path, source: Arc<dyn Source>) -> Result<Self> {
         let destination = sinks::destination(&settings.sink, settings, folder);
-        Self::with_destination(name, settings, folder, source, destination.map_err(|e| about(name, e))?)
+        Self::with_destination(name, settings, folder, source, destination?)
     }
 
     /// The same, for a sink that this crate does not know.
@@ -102,11 +105,13 @@ impl Pipeline {
                 .with_fix("use up to 64 letters, digits, `_` and `-`"));
         }
         if settings.tables.as_ref().is_some_and(Vec::is_empty) {
-            return Err(about(name, Error::usage("`tables` is empty").with_fix("name some, or leave it out for all")));
+            return Err(Error::usage("`tables` is empty").with_fix("name some, or leave it out for all"));
         }
+        settings.check_shaping()?;
         Ok(Self {
+            dead_letter: dead_letter::destination(settings, folder)?,
             name: name.to_owned(),
-            store: checkpoint::store(settings, folder).map_err(|e| about(name, e))?,
+            store: checkpoint::store(settings, folder)?,
             settings: Arc::new(settings.clone()),
             source,
             destination,
@@ -130,7 +135,7 @@ impl Pipeline {
     /// `Mode::Once` does not wait for another copy, and gives up on errors that last.
     pub async fn run(&self, mode: Mode, stop: CancellationToken) -> Result<Summary> {
         let span = tracing::info_span!("pipeline", name = %self.name);
-        self.contend(mode, stop).instrument(span).await.map_err(|error| about(&self.name, error))
+        self.contend(mode, stop).instrument(span).await
     }
 
     async fn contend(&self, mode: Mode, stop: CancellationToken) -> Result<Summary> {
@@ -164,8 +169,4 @@ impl Pipeline {
             stop.run_until_cancelled(tokio::time::sleep(pause)).await;
         }
     }
-}
-
-fn about(pipeline: &str, error: Error) -> Error {
-    error.context(format_args!("pipeline {pipeline}"))
 }

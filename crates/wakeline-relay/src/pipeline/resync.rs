@@ -114,6 +114,7 @@ impl Driver<'_> {
         for action in &pending {
             match action {
                 Action::Resync(tables) => self.resync(tables.as_deref()).await?,
+                Action::Rewind(moment) => self.rewind(*moment).await?,
             }
         }
         if !pending.is_empty() {
@@ -125,7 +126,7 @@ impl Driver<'_> {
     }
 
     /// Reads as far as the next resumable place, and delivers nothing.
-    async fn probe(&mut self, feed: Feed) -> Result<()> {
+    pub async fn probe(&mut self, feed: Feed) -> Result<()> {
         self.readers.remove(&feed);
         while let Page { bookmark: None, at_head: false, .. } = self.next_page(feed).await? {}
         Ok(())

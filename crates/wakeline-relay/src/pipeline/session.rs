@@ -7,7 +7,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Instant,
 };
@@ -27,6 +27,7 @@ use super::{
 use crate::{
     OnGap,
     checkpoint::{Action, Lease, Progress, Requests, from_stored},
+    shape::Shaper,
     sinks::{Resume, Sink},
 };
 
@@ -39,14 +40,16 @@ pub(super) struct Run {
     pub registrar: Registrar,
     /// The driver holds this between two resumable places, so that a stop can wait for the second.
     pub stretch: Mutex<()>,
+    /// The sink is waiting for a resumable place, to be flushed at.
+    pub is_flush_due: AtomicBool,
     /// How many events have become durable.
     pub delivered: AtomicU64,
 }
 
 impl Run {
     pub fn new(pipeline: Pipeline, lease: Lease, mode: Mode, stop: CancellationToken) -> Arc<Self> {
-        let (registrar, stretch, delivered) = Default::default();
-        Arc::new(Self { pipeline, lease, mode, stop, registrar, stretch, delivered })
+        let (registrar, stretch, is_flush_due, delivered) = Default::default();
+        Arc::new(Self { pipeline, lease, mode, stop, registrar, stretch, is_flush_due, delivered })
     }
 
     pub async fn lead(self: &Arc<Self>, summary: &mut Summary) -> Result<()> {
@@ -117,8 +120,8 @@ impl Run {
     /// `gap` is one that this session must resync, and afterwards one that the next must.
     async fn session(self: &Arc<Self>, gap: &mut Option<(Feed, Gap)>) -> Result<bool> {
         let Some(opened) = self.stop.run_until_cancelled(self.open()).await else { return Ok(false) };
-        let (sink, progress) = opened?;
-        let (outbox, writer) = Writer::new(self.clone(), sink, &progress);
+        let (sink, shaper, progress) = opened?;
+        let (outbox, writer) = Writer::new(self.clone(), sink, shaper, &progress);
         let mut writing = JoinSet::new();
         writing.spawn(writer.in_current_span());
 
@@ -153,7 +156,7 @@ impl Run {
         if is_written { read } else { Ok(false) }
     }
 
-    async fn open(&self) -> Result<(Box<dyn Sink>, Progress)> {
+    async fn open(&self) -> Result<(Box<dyn Sink>, Shaper, Progress)> {
         let Pipeline { name, store, destination, .. } = &self.pipeline;
         self.lease.settle().await?;
         let record = self.lease.record();
@@ -170,7 +173,8 @@ impl Run {
             Some(Some(stored)) => from_stored(name, stored.as_bytes())?,
             Some(None) => Progress { id: record.progress.id.clone(), ..Progress::default() },
         };
-        progress.id.get_or_insert_with(|| crate::unique_id().into());
-        Ok((sink, progress))
+        let names = self.pipeline.shaped_names(&progress).await?;
+        let id = progress.id.get_or_insert_with(|| crate::unique_id().into());
+        Ok((sink, Shaper::new(&self.pipeline.settings, names, id), progress))
     }
 }

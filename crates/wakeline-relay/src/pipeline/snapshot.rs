@@ -4,7 +4,10 @@
 //! read after it began. Chunks of one round run side by side and their rows mingle, so only the end of a
 //! round is resumable: its last chunks are stored together with a bookmark that covers what they saw.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering},
+};
 
 use futures::TryStreamExt;
 use tokio::{task::JoinSet, time::Instant};
@@ -75,7 +78,8 @@ impl Driver<'_> {
                 let (source, outbox) = (self.source.clone(), self.outbox.clone());
                 reads.spawn(ChunkRead { source, outbox, feed, table: name.clone(), generation, chunk }.deliver());
                 settle(&mut reads, parallel - 1, &mut stale).await?;
-                if end <= Instant::now() || run.stop.is_cancelled() || !stale.is_empty() {
+                let is_over = end <= Instant::now() || run.is_flush_due.swap(false, Ordering::Relaxed);
+                if is_over || run.stop.is_cancelled() || !stale.is_empty() {
                     break 'round;
                 }
             }

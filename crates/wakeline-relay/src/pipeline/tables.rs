@@ -8,7 +8,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use wakeline_core::{Error, Feed, Result, Start, TableName};
 
 use super::{Mode, Pipeline, driver::Driver};
-use crate::checkpoint::{Snapshot, TableProgress};
+use crate::{
+    checkpoint::{Progress, Snapshot, TableProgress},
+    shape::Names,
+};
 
 const FEEDS: [Feed; 2] = [Feed::Capture, Feed::Track];
 
@@ -22,6 +25,28 @@ impl Pipeline {
             tables.extend(self.source.tables(feed, patterns).await?.into_iter().map(|name| (name, feed)));
         }
         Ok(tables)
+    }
+
+    /// Finds the tables that shaping names. Those of `progress` count even if the source no longer lists them.
+    pub(super) async fn shaped_names(&self, progress: &Progress) -> Result<Names> {
+        let mut names = Names::new();
+        for typed in self.settings.shaped_tables() {
+            let name = match progress.tables.keys().find(|name| name.to_string() == *typed) {
+                Some(name) => Some(name.clone()),
+                None => self.matching(Some(std::slice::from_ref(typed))).await?.into_keys().next(),
+            };
+            let name = name.ok_or_else(|| {
+                Error::usage(format!("a rule is for {typed}, which is neither captured nor tracked"))
+                    .with_fix("give the table's present name, or remove the rule")
+            })?;
+            let is_shape = |typed| self.settings.table.contains_key(typed);
+            let mut others = names.iter().filter(|(other, _)| *other != typed && is_shape(*other) && is_shape(typed));
+            if let Some((other, _)) = others.find(|(_, known)| **known == name) {
+                return Err(Error::usage(format!("{other} and {typed} are one table")).with_fix("merge their rules"));
+            }
+            names.insert(typed.clone(), name);
+        }
+        Ok(names)
     }
 
     /// Refuses a name in `tables` that is not enabled. A wildcard may come to match later.
@@ -64,9 +89,17 @@ impl Driver<'_> {
         self.progress.patterns = patterns.map(Arc::from);
         let moved = self.release_tables(&wanted, is_edited).await?;
         // With no snapshot, a table that was enabled behind a running pipeline must be read from its beginning.
-        let start = if is_new || is_edited || pipeline.settings.snapshot { Start::Now } else { Start::Earliest };
+        let start = match pipeline.settings.start {
+            Some(moment) if is_new => moment.into(),
+            _ if is_new || is_edited || pipeline.settings.snapshot => Start::Now,
+            _ => Start::Earliest,
+        };
         let joining = wanted.into_iter().filter(|(name, _)| !self.progress.tables.contains_key(name));
         let joining: Vec<_> = joining.collect();
+        if !joining.is_empty() && !self.missing.is_empty() {
+            // The newcomer may be a renamed table, which its rules must not miss.
+            pipeline.shaped_names(&Progress::default()).await?;
+        }
         for feed in FEEDS {
             let names = joining.iter().filter(|(_, wanted)| *wanted == feed).map(|(name, _)| name.clone());
             self.admit_tables(feed, &names.collect::<Vec<_>>(), start, &moved).await?;
@@ -123,7 +156,12 @@ impl Driver<'_> {
         if names.is_empty() {
             return Ok(());
         }
-        self.join(feed, names, start).await?;
+        self.join(feed, names, start).await.map_err(|error| match start {
+            Start::At(_) | Start::Time(_) if error.gap().is_some() => {
+                error.with_fix("set a later `start`, or \"earliest\"")
+            }
+            _ => error,
+        })?;
         let (record, snapshot) = (self.run.lease.record(), self.run.pipeline.settings.snapshot);
         for name in names {
             let earlier = record.notes.generations.get(name).copied();

@@ -92,6 +92,7 @@ impl Writer {
     pub fn new(
         run: Arc<Run>,
         sink: Box<dyn Sink>,
+        shaper: Shaper,
         start: &Progress,
     ) -> (Outbox, impl Future<Output = Result<bool>> + use<>) {
         let (outbox, messages) = mpsc::channel(QUEUED_BATCHES);
@@ -99,7 +100,7 @@ impl Writer {
         let (source, settings) = (&run.pipeline.source, &run.pipeline.settings);
         let encoder = Encoder::new(source.connector(), &settings.source, source.name());
         let writer = Self {
-            shaper: Shaper::new(settings),
+            shaper,
             encoder: encoder.with_salt(start.id.as_deref().unwrap_or_default()),
             run: run.clone(),
             sink,
@@ -122,7 +123,8 @@ impl Writer {
 
     async fn write(mut self, mut messages: mpsc::Receiver<Message>) -> Result<bool> {
         loop {
-            let message = match self.due.filter(|_| self.place.is_some()) {
+            let wanted = self.sink.due_in().map(|wait| Instant::now() + wait);
+            let message = match self.due.into_iter().chain(wanted).min().filter(|_| self.place.is_some()) {
                 Some(due) if due <= Instant::now() => None,
                 Some(due) => tokio::time::timeout_at(due, messages.recv()).await.ok(),
                 None => Some(messages.recv().await),
@@ -144,11 +146,15 @@ impl Writer {
         if self.place.is_some() && (self.due.is_some() || self.run.lease.record().notes.is_sending) {
             self.flush(true, None).await?;
         }
+        self.sink.close().await?;
         Ok(true)
     }
 
     async fn take(&mut self, mut delivery: Delivery, reached: Option<Progress>, at_head: bool) -> Result<bool> {
-        delivery.batch = self.shaper.apply(delivery.batch);
+        self.shaper.apply(&mut delivery)?;
+        if let Some(table) = self.shaper.has_masked_key().filter(|_| !self.sink.needs_json()) {
+            return Err(Error::usage(format!("masking the key of {table} would merge its rows")).with_fix("use `hash`"));
+        }
         if !delivery.batch.is_empty() {
             // The next resumable place may be far off, and the source may fail before it.
             if reached.is_none() && self.place.is_some() && self.due.is_some() {
@@ -163,6 +169,8 @@ impl Writer {
             }
             self.place = None;
             self.oldest.get_or_insert(began);
+            let is_full = self.sink.due_in() == Some(Duration::ZERO) || self.sink.patience(false).is_zero();
+            self.run.is_flush_due.store(is_full, Ordering::Relaxed);
         }
         self.clear_problem().await?;
         if let Some(reached) = reached.filter(|reached| self.place.as_ref() != Some(reached) || self.oldest.is_some()) {
@@ -208,9 +216,10 @@ impl Writer {
             let (taken, trouble) = match self.sink.send(offered.clone()).await? {
                 Outcome::Taken => (offered.len(), None),
                 Outcome::Later { index, reason, wait } => (index, Some((Error::transient(reason), wait))),
-                Outcome::Refused { index, reason } => {
-                    (index, Some((blocked(&offered, index, &reason), Duration::ZERO)))
-                }
+                Outcome::Refused { index, reason } => match run.set_aside(&offered, index, &reason).await {
+                    Ok(()) => (index + 1, None),
+                    Err(error) => (index, Some((error, Duration::ZERO))),
+                },
             };
             sent += taken;
             self.unflushed += taken as u64;
@@ -246,18 +255,20 @@ impl Writer {
         let events = std::mem::take(&mut self.unflushed);
         self.flushed += events;
         (self.due, self.oldest) = (None, None);
+        self.run.is_flush_due.store(false, Ordering::Relaxed);
         let place = self.place.clone().expect("only a resumable place is flushed");
         let progress = Progress { events: self.flushed, ..place };
         self.run.lease.confirm().await?;
         let receipt = self.sink.flush(&to_stored(&progress)).await?;
-        self.flushes.send(Flush { receipt, progress, events, is_last, saved }).await.map_err(ended)
+        if !self.sink.is_sealing() {
+            return self.flushes.send(Flush { receipt, progress, events, is_last, saved }).await.map_err(ended);
+        }
+        let (stored, done) = oneshot::channel();
+        self.flushes.send(Flush { receipt, progress, events, is_last, saved: Some(stored) }).await.map_err(ended)?;
+        done.await.map_err(ended)?;
+        saved.map(|saved| saved.send(()));
+        self.sink.seal().await
     }
-}
-
-fn blocked(events: &Events, index: usize, reason: &str) -> Error {
-    let event = events.get(index);
-    Error::failed(format!("blocked at event {} of {}: {reason}", event.id(), event.table.name))
-        .with_fix("make the sink accept it, or set `dead_letter` to put such events aside")
 }
 
 async fn store_flushes(run: &Run, mut flushes: mpsc::Receiver<Flush>) -> Result<()> {

@@ -5,12 +5,15 @@
 //! the sink again and repeats all that followed the checkpoint. A sink is exactly once if it first takes
 //! back what it had of that, and otherwise at least once.
 
+mod compression;
 mod file;
 mod stdout;
+mod webhook;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+pub use compression::Compression;
 use futures::future::BoxFuture;
 use serde_json::Value;
 use wakeline_core::{Error, Result};
@@ -52,6 +55,26 @@ pub trait Sink: Send {
         Duration::from_secs(1)
     }
 
+    /// When the sink wants a flush whether or not events are waiting, as a file does that is due for rotation.
+    /// Zero also cuts a round of snapshots short.
+    fn due_in(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Asked after each flush. If true, nothing is sent until that flush is in the checkpoint and `seal` has run.
+    fn is_sealing(&self) -> bool {
+        false
+    }
+
+    async fn seal(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called at a clean end, after the last flush has begun.
+    async fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// `Some` if the sink stores checkpoints with its data: the one that it had when it was opened, if any.
     /// That one then counts, and the store's is a copy.
     fn own_checkpoint(&self) -> Option<Option<&str>> {
@@ -91,11 +114,16 @@ pub enum Outcome {
 }
 
 /// The sink at `address`. This checks its settings and does no I/O.
-pub fn destination(address: &Address, _settings: &PipelineSettings, folder: &Path) -> Result<Arc<dyn Destination>> {
+pub fn destination(address: &Address, settings: &PipelineSettings, folder: &Path) -> Result<Arc<dyn Destination>> {
     match address.scheme() {
-        "file" if !address.rest().is_empty() => Ok(Arc::new(file::FileDestination::new(folder.join(address.rest())))),
+        "file" if !address.rest().is_empty() => {
+            Ok(Arc::new(file::FileDestination::new(folder.join(address.rest()), settings)?))
+        }
         "stdout" if address.rest().is_empty() => Ok(Arc::new(stdout::Stdout)),
+        "http" | "https" => {
+            Ok(Arc::new(webhook::Webhook::new(address, &settings.webhook.clone().unwrap_or_default())?))
+        }
         _ => Err(Error::usage(format!("there is no sink for {address}"))
-            .with_fix("write sink = \"file:changes.jsonl\" or \"stdout:\"")),
+            .with_fix("write sink = \"file:changes.jsonl\", or another address that docs/sinks.md lists")),
     }
 }

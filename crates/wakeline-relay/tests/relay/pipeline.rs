@@ -110,7 +110,7 @@ async fn a_source_outage_is_reported_and_ridden_out_but_ends_a_single_run() {
     let rig = Rig::new(&["orders"], 1, json!({}));
     rig.db.state().is_down = true;
     let error = rig.once().await.unwrap_err();
-    assert_eq!((error.kind, &*error.message), (ErrorKind::Failed, "pipeline out: the connection was lost"));
+    assert_eq!((error.kind, &*error.message), (ErrorKind::Failed, "the connection was lost"));
     assert_eq!(rig.pipeline().status().await.unwrap().state, PipelineState::Failing);
 
     let running = rig.follow();
@@ -143,10 +143,7 @@ async fn bad_settings_are_refused_with_the_cause() {
         (json!({ "batch_size": 0 }), "nonzero"),
     ] {
         let rig = Rig::new(&["orders"], 1, settings);
-        let error = match rig.try_pipeline() {
-            Ok(_) => rig.once().await.unwrap_err(),
-            Err(error) => error,
-        };
+        let error = rig.once().await.unwrap_err();
         assert!(error.kind == ErrorKind::Usage && error.message.contains(cause), "{error}");
     }
 }

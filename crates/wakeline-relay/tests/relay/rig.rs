@@ -50,7 +50,7 @@ impl Rig {
     }
 
     pub async fn once(&self) -> Result<Summary> {
-        self.pipeline().run(Mode::Once, CancellationToken::new()).await
+        self.try_pipeline()?.run(Mode::Once, CancellationToken::new()).await
     }
 
     /// Runs once, and returns the new events in brief.

@@ -1,0 +1,192 @@
+//! POSTs JSON arrays of events, at least once, signed as Standard Webhooks has it.
+//!
+//! Invariant: one request is in flight at a time, and only a 2xx moves on, so order holds through retries.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hmac::{Hmac, KeyInit, Mac};
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+use reqwest::{
+    Client, Response, StatusCode, Url,
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
+};
+use sha2::Sha256;
+use wakeline_core::{Error, Result};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{Destination, Outcome, Receipt, Resume, Sink, durable};
+use crate::{Address, WebhookSettings, event::Events};
+
+/// Under the default limit of common servers and proxies. A larger event goes alone.
+const BODY_BYTES: usize = 1_000_000;
+const TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+#[derive(Clone)]
+pub(super) struct Webhook {
+    address: Address,
+    url: Url,
+    headers: HeaderMap,
+    keys: Vec<Hmac<Sha256>>,
+    timeout: Duration,
+}
+
+struct WebhookSink {
+    webhook: Webhook,
+    client: Client,
+    /// Lowered when the server says that a body is too large.
+    body_bytes: usize,
+}
+
+impl Webhook {
+    pub fn new(address: &Address, settings: &WebhookSettings) -> Result<Self> {
+        let url = Url::parse(address.expose()).map_err(|error| Error::usage(format!("the webhook's URL: {error}")))?;
+        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        for (name, value) in &settings.headers {
+            let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value.expose())) else {
+                return Err(Error::usage(format!("webhook header {name:?} has a character that HTTP does not allow")));
+            };
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        let keys = settings.secret.iter().flat_map(|secret| secret.expose().trim().split(' ')).map(|key| {
+            let key = BASE64_STANDARD.decode(key.strip_prefix("whsec_").unwrap_or(key)).ok();
+            key.filter(|key| key.len() >= 24).and_then(|key| Hmac::new_from_slice(&key).ok()).ok_or_else(|| {
+                Error::usage("the webhook's `secret` is not base64 of 24 bytes or more")
+                    .with_fix("make one with: echo whsec_$(openssl rand -base64 32)")
+            })
+        });
+        let (keys, timeout) = (keys.collect::<Result<_>>()?, settings.timeout.unwrap_or(TIMEOUT));
+        Ok(Self { address: address.clone(), url, headers, keys, timeout })
+    }
+
+    fn signature(&self, id: &str, timestamp: i64, body: &[u8]) -> String {
+        let sign = |key: &Hmac<Sha256>| {
+            let mac = key.clone().chain_update(format!("{id}.{timestamp}.")).chain_update(body);
+            format!("v1,{}", BASE64_STANDARD.encode(mac.finalize().into_bytes()))
+        };
+        self.keys.iter().map(sign).collect::<Vec<_>>().join(" ")
+    }
+}
+
+#[async_trait]
+impl Destination for Webhook {
+    async fn open(&self, _: Resume) -> Result<Box<dyn Sink>> {
+        let client = Client::builder()
+            .user_agent(concat!("wakeline/", env!("CARGO_PKG_VERSION")))
+            .default_headers(self.headers.clone())
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(self.timeout);
+        let client = client.build().map_err(|error| Error::failed(cause(error)))?;
+        Ok(Box::new(WebhookSink { webhook: self.clone(), client, body_bytes: BODY_BYTES }))
+    }
+}
+
+/// The innermost cause. The URL, which may be a secret, is left out.
+fn cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    chain.last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn retry_after(response: &Response) -> Option<Duration> {
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    let until = || Timestamp::now().duration_until(DateTimeParser::new().parse_timestamp(text).ok()?).try_into().ok();
+    Some(text.parse().ok().map(Duration::from_secs).or_else(until)?.min(LONGEST_RETRY_AFTER))
+}
+
+impl WebhookSink {
+    /// How many of the first events fit in a body.
+    fn fitting(&self, events: &Events) -> usize {
+        let sizes = events.iter().scan(1, |size, event| {
+            *size += event.json.len() + 1;
+            Some(*size)
+        });
+        sizes.take_while(|&size| size <= self.body_bytes).count().max(1)
+    }
+
+    async fn post(&self, events: &Events) -> reqwest::Result<Response> {
+        let (mut body, mut ids) = (Vec::with_capacity(events.lines().len() + 1), Xxh3::new());
+        for event in events.iter() {
+            body.push(if body.is_empty() { b'[' } else { b',' });
+            body.extend_from_slice(event.json);
+            ids.update(event.id().as_bytes());
+        }
+        body.push(b']');
+        let (id, timestamp) = (format!("msg_{:032x}", ids.digest128()), Timestamp::now().as_second());
+        let mut request = self.client.post(self.webhook.url.clone());
+        if !self.webhook.keys.is_empty() {
+            request = request.header("webhook-signature", self.webhook.signature(&id, timestamp, &body));
+        }
+        let mut response =
+            request.header("webhook-id", id).header("webhook-timestamp", timestamp).body(body).send().await?;
+        // A connection is used again only once its reply has been read.
+        while let Ok(Some(_)) = response.chunk().await {}
+        Ok(response)
+    }
+}
+
+#[async_trait]
+impl Sink for WebhookSink {
+    async fn send(&mut self, events: Events) -> Result<Outcome> {
+        // The events from `index` up to `suspects` hold one that was refused, which halving finds.
+        let (mut index, mut suspects) = (0, 0);
+        while index < events.len() {
+            let count = self.fitting(&events.slice(index..events.len()));
+            let count = if index < suspects { count.min((suspects - index).div_ceil(2)) } else { count };
+            let (part, address) = (events.slice(index..index + count), &self.webhook.address);
+            let response = match self.post(&part).await {
+                Ok(response) => response,
+                Err(error) => {
+                    return Ok(Outcome::Later {
+                        index,
+                        reason: format!("{address}: {}", cause(error)),
+                        wait: Duration::ZERO,
+                    });
+                }
+            };
+            let reason = || format!("{address} answered {}", response.status());
+            match response.status() {
+                status if status.is_success() => index += count,
+                StatusCode::GONE => {
+                    return Err(Error::failed(reason()).with_fix("point `sink` at an endpoint that wants the events"));
+                }
+                StatusCode::PAYLOAD_TOO_LARGE if count > 1 => self.body_bytes = part.lines().len() / 2,
+                StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY if count > 1 => suspects = index + count,
+                StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY | StatusCode::PAYLOAD_TOO_LARGE => {
+                    // It was this event that was too large, not the bodies around it.
+                    self.body_bytes = BODY_BYTES;
+                    return Ok(Outcome::Refused { index, reason: reason() });
+                }
+                _ => {
+                    return Ok(Outcome::Later {
+                        index,
+                        reason: reason(),
+                        wait: retry_after(&response).unwrap_or_default(),
+                    });
+                }
+            }
+        }
+        Ok(Outcome::Taken)
+    }
+
+    async fn flush(&mut self, _: &str) -> Result<Receipt> {
+        Ok(durable(serde_json::Value::Null))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signs_as_the_standard_says() {
+        let secret = format!("whsec_{}", BASE64_STANDARD.encode(Vec::from_iter(0..32)));
+        let settings = serde_json::from_value(serde_json::json!({ "secret": format!("{secret} {secret}") })).unwrap();
+        let webhook = Webhook::new(&Address::new("http://127.0.0.1/"), &settings).unwrap();
+        let expected = "v1,AMaOha7DUT/0J0JMycRuYOBSvbx3WtwLd2khXXbaVj4=";
+        assert_eq!(webhook.signature("msg_1", 1_700_000_000, br#"{"a":1}"#), format!("{expected} {expected}"));
+    }
+}

@@ -1,0 +1,146 @@
+//! Choosing, hiding and naming; rates; starting from and rewinding to the past.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use wakeline_core::{ErrorKind, Feed, Position};
+use wakeline_relay::Moment;
+
+use crate::rig::{Rig, assert_complete};
+
+/// Runs a snapshot of row 1, and then updates it, inserts row 2 and deletes row 1.
+async fn shaped(settings: Value) -> Rig {
+    let rig = Rig::new(&["orders"], 1, settings);
+    rig.catch_up().await;
+    rig.db.put("orders", 1, "cancelled");
+    rig.db.put("orders", 2, "cancelled");
+    rig.db.commit(None, &[("orders", 1, None)]);
+    rig.catch_up().await;
+    rig
+}
+
+fn each(rig: &Rig, field: &str) -> Value {
+    rig.events().iter().map(|event| event[field].clone()).collect()
+}
+
+#[tokio::test]
+async fn operations_are_chosen_for_the_pipeline_or_a_table_and_a_t_always_passes() {
+    let rig = shaped(json!({ "operations": ["insert", "delete"] })).await;
+    rig.db.truncate("orders");
+    rig.catch_up().await;
+    assert_eq!(each(&rig, "op"), json!(["r", "c", "d", "t"]));
+    let settings = json!({ "operations": [], "table": { "public.orders": { "operations": ["update"] } } });
+    assert_eq!(each(&shaped(settings).await, "op"), json!(["r", "u"]));
+}
+
+#[tokio::test]
+async fn columns_are_chosen_or_excluded_and_the_key_stays() {
+    for shape in [json!({ "columns": [] }), json!({ "exclude": ["status"] })] {
+        let rig = shaped(json!({ "table": { "public.orders": shape } })).await;
+        assert_eq!(each(&rig, "after"), json!([{ "id": 1 }, { "id": 1 }, { "id": 2 }, null]));
+        assert_eq!(rig.events()[1]["changed"], json!([]));
+    }
+}
+
+#[tokio::test]
+async fn hidden_values_are_nowhere_in_the_events() {
+    let shape = json!({ "mask": ["status"], "hash": ["id"] });
+    let rig = shaped(json!({ "hash_key": "0123456789abcdef", "table": { "public.orders": shape } })).await;
+    // printf 1 | openssl dgst -sha256 -hmac 0123456789abcdef
+    let row = json!({ "id": "6f51b61a3db920f1cbe06a4c38501bc0b002ebaf9ceab835ca0a6f899817de7a", "status": "****" });
+    let update = &rig.events()[1];
+    assert_eq!([&update["before"], &update["after"], &update["key"]], [&row, &row, &json!({ "id": row["id"] })]);
+    assert_eq!(update["changed"], json!(["status"]));
+    assert!(!std::fs::read_to_string(rig.path("out.jsonl")).unwrap().contains("cancelled"));
+}
+
+#[tokio::test]
+async fn rows_with_a_masked_key_still_have_distinct_ids() {
+    let rig = Rig::new(&["orders"], 2, json!({ "table": { "public.orders": { "mask": ["id"] } } }));
+    rig.catch_up().await;
+    assert_eq!(each(&rig, "key"), json!([{ "id": "****" }, { "id": "****" }]));
+    assert_ne!(rig.events()[0]["id"], rig.events()[1]["id"]);
+}
+
+#[tokio::test]
+async fn a_rule_that_does_not_fit_stops_before_anything_leaves() {
+    let table = |name: &str, shape| json!({ "table": { name: shape } });
+    for (settings, cause) in [
+        (table("public.orders", json!({ "mask": ["Status"] })), "column \"Status\", which public.orders does not"),
+        (table("public.order", json!({ "mask": ["status"] })), "a rule is for public.order,"),
+        (table("public.*", json!({ "mask": ["status"] })), "is a pattern"),
+        (table("public.orders", json!({ "hash": ["status"] })), "needs a `hash_key`"),
+        (table("public.orders", json!({ "exclude": ["id"] })), "is part of the key"),
+        (json!({ "event": [{ "name": "X", "table": "public.orders", "to": 1 }] }), "values of a `column`"),
+        (json!({ "start": "yesterday" }), "write \"earliest\""),
+    ] {
+        let rig = Rig::new(&["orders"], 1, settings);
+        let error = rig.once().await.unwrap_err();
+        assert!(error.kind == ErrorKind::Usage && error.message.contains(cause), "{error}");
+        assert!(rig.events().is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_renamed_table_does_not_escape_its_mask() {
+    let rig = shaped(json!({ "table": { "public.orders": { "mask": ["status"] } } })).await;
+    rig.db.state().enabled.clear();
+    rig.db.create("sales", Feed::Capture, 1);
+    assert!(rig.once().await.unwrap_err().message.contains("a rule is for public.orders"));
+    assert_eq!(rig.events().len(), 4);
+}
+
+#[tokio::test]
+async fn rules_name_events_by_the_values_before_masking() {
+    let event = json!([
+        { "name": "Reopened", "table": "public.orders", "column": "status", "from": "cancelled" },
+        { "name": "Cancelled", "table": "public.orders", "column": "status", "to": "cancelled" },
+        { "name": "Removed", "table": "public.orders", "operation": "delete" },
+    ]);
+    let rig = shaped(json!({ "event": event, "table": { "public.orders": { "mask": ["status"] } } })).await;
+    rig.db.put("orders", 2, "cancelled");
+    rig.db.put("orders", 2, "new");
+    rig.catch_up().await;
+    assert_eq!(each(&rig, "name"), json!([null, "Cancelled", null, "Removed", null, "Reopened"]));
+
+    let rig = shaped(json!({ "event": event, "named_only": true, "snapshot": false })).await;
+    assert_eq!(each(&rig, "name"), json!(["Cancelled", "Removed"]));
+}
+
+#[tokio::test]
+async fn max_rate_is_never_exceeded() {
+    let (rig, began) = (Rig::new(&["orders"], 110, json!({ "max_rate": 200 })), Instant::now());
+    assert_eq!(rig.catch_up().await.len(), 110);
+    assert!(began.elapsed() >= Duration::from_millis(500));
+}
+
+#[tokio::test]
+async fn starts_from_a_position_a_time_or_the_earliest_change() {
+    for (start, first) in [("0/3", "c orders 3"), ("1970-01-01T00:00:02Z", "c orders 2"), ("earliest", "c orders 1")] {
+        let rig = Rig::new(&["orders"], 0, json!({ "start": start, "snapshot": false }));
+        (1..=3).for_each(|id| rig.db.put("orders", id, "new"));
+        assert_eq!(rig.catch_up().await[0], first);
+        assert_eq!(rig.catch_up().await, [""; 0]);
+    }
+    let rig = Rig::new(&["orders"], 0, json!({ "start": "0/1", "on_gap": "resync" }));
+    rig.db.put("orders", 1, "new");
+    rig.db.purge("orders");
+    assert!(rig.once().await.unwrap_err().fix.unwrap().contains("`start`"));
+}
+
+#[tokio::test]
+async fn a_rewind_repeats_changes_under_their_ids_and_never_skips_any() {
+    let rig = shaped(json!({})).await;
+    let at = |position| Moment::Position(Position::Wal(position));
+    rig.pipeline().rewind(at(1), true).await.unwrap();
+    rig.pipeline().rewind(at(2), false).await.unwrap();
+    assert_eq!(rig.catch_up().await, ["c orders 2", "d orders 1"]);
+    assert_complete(&rig.events(), &rig.db, false);
+
+    (3..=4).for_each(|id| rig.db.put("orders", id, "new"));
+    assert!(rig.pipeline().rewind(at(5), false).await.unwrap_err().message.contains("delivered nothing from 0/5"));
+    rig.pipeline().rewind(at(1), false).await.unwrap();
+    rig.db.purge("orders");
+    assert!(rig.pipeline().rewind(at(1), false).await.unwrap_err().gap().is_some());
+    assert!(rig.once().await.unwrap_err().gap().is_some());
+}
