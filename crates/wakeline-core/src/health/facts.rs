@@ -187,6 +187,8 @@ pub struct StandbySlots {
     pub slot: Option<Slot>,
     /// How far this standby's own change tables go.
     pub stored: Option<Position>,
+    /// It has a failover slot from its time as the primary, which keeps the server from copying the new one.
+    pub stale_failover_slot: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]

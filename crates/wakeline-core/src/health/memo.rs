@@ -15,7 +15,7 @@ pub struct Memo {
     pub boosted_since: Option<Timestamp>,
     /// The retention, in minutes, that holds cleanup back.
     pub held_retention: Option<i64>,
-    pub backlog: Option<Backlog>,
+    pub backlogs: Vec<Backlog>,
     pub tracking_hold: Option<TrackingHold>,
     pub paused_until: Option<Timestamp>,
 }
@@ -46,8 +46,8 @@ pub struct CleanupTuning {
 /// Changes that were captured late, and are owed their full retention from then.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Backlog {
-    /// When the oldest of them was committed.
-    pub since: Timestamp,
+    /// None of them waited longer than this for capture.
+    pub delay_minutes: i64,
     /// When capture finished with them.
     pub cleared_at: Option<Timestamp>,
 }

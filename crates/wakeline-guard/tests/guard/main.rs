@@ -1,0 +1,4 @@
+mod alerts;
+mod eta;
+mod simulation;
+mod world;
