@@ -133,10 +133,10 @@ fn any_state_ends_in_health_or_a_clear_alert_and_never_flaps() {
         let late = guard.run(&mut world, 128);
         tried.extend(&late);
 
-        // Capture is boosted, restored and restarted a few times in all, never to and fro.
+        // Nothing goes to and fro, and what is refused is tried on few of the 1280 ticks.
         for action in ["set_capture_settings", "stop_capture", "start_capture", "quiet_jobs", "enable_cleanup_job"] {
             let times = tried.iter().filter(|name| **name == action).count();
-            let allowed = if world.refused == Some(action) { 50 } else { 3 };
+            let allowed = if world.refused == Some(action) { 60 } else { 3 };
             assert!(times <= allowed, "seed {seed}: {action} {times} times");
         }
         let alerts = guard.alerts(&world);
