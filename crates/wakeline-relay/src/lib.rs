@@ -13,6 +13,7 @@ mod pipeline;
 mod settings;
 mod shape;
 pub mod sinks;
+pub mod verify;
 
 pub use address::{Address, Secret};
 pub use event::Encoder;

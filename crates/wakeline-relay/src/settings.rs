@@ -9,7 +9,7 @@ use std::{
 use bytesize::ByteSize;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use wakeline_core::{Feed, Position, Start, units::deserialize_duration};
+use wakeline_core::{Feed, MirrorSettings, Position, Start, units::deserialize_duration};
 
 use crate::{Address, Secret, sinks::Compression};
 
@@ -57,6 +57,7 @@ pub struct PipelineSettings {
     pub rotate_every: Option<Duration>,
     pub compression: Option<Compression>,
     pub webhook: Option<WebhookSettings>,
+    pub mirror: Option<MirrorSettings>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]

@@ -141,7 +141,7 @@ impl Project {
                 return Err(within("pipeline", name)(error.with_fix("give each pipeline a file of its own")));
             }
             let pipeline = Pipeline::new(name, settings, folder, source.database.clone());
-            source.pipelines.push(pipeline.map_err(|error| error.context(path.display()))?);
+            source.pipelines.push(pipeline.map_err(within("pipeline", name))?);
         }
         for (name, whole) in &config.server {
             let server = engines::open(&whole.url).map_err(within("server", name))?;

@@ -55,7 +55,7 @@ impl PipelineState {
 }
 
 impl Pipeline {
-    pub(super) async fn record(&self) -> Result<Record> {
+    pub(crate) async fn record(&self) -> Result<Record> {
         Ok(checkpoint::load(&*self.store, &self.name).await?.0)
     }
 
@@ -121,11 +121,11 @@ impl Pipeline {
             let matching = self.matching(Some(&[table.to_owned()])).await?;
             tables.retain(|name| matching.contains_key(name) || name.to_string() == table);
             if tables.is_empty() {
-                return Err(Error::usage(format!("it has no table {table}"))
+                return Err(Error::usage(format!("pipeline {} has no table {table}", self.name))
                     .with_fix("name one of its tables as schema.table, or none for all"));
             }
             if tables.len() < all && record.notes.gap.is_some_and(|gap| gap.tables.is_empty()) {
-                return Err(Error::usage("it is stopped at a gap in all its tables")
+                return Err(Error::usage(format!("pipeline {} is stopped at a gap in all its tables", self.name))
                     .with_fix(format!("run `wakeline resync {}` with no table", self.name)));
             }
         }

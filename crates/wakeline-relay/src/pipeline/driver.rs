@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// How long `Mode::Once` waits for a capture that makes no progress.
-const FENCE_PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const FENCE_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Driver<'a> {
     pub run: &'a Run,

@@ -19,6 +19,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use backoff::Backoff;
 pub use control::{PipelineState, PipelineStatus};
+pub(crate) use driver::FENCE_PATIENCE;
 use session::Run;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -33,9 +34,9 @@ use crate::{
 #[derive(Clone)]
 pub struct Pipeline {
     name: String,
-    settings: Arc<PipelineSettings>,
-    source: Arc<dyn Source>,
-    destination: Arc<dyn Destination>,
+    pub(crate) settings: Arc<PipelineSettings>,
+    pub(crate) source: Arc<dyn Source>,
+    pub(crate) destination: Arc<dyn Destination>,
     dead_letter: Option<Arc<dyn Destination>>,
     store: Arc<dyn Store>,
     timing: Timing,
@@ -107,6 +108,9 @@ impl Pipeline {
         if settings.tables.as_ref().is_some_and(Vec::is_empty) {
             return Err(Error::usage("`tables` is empty").with_fix("name some, or leave it out for all"));
         }
+        if destination.is_mirror() && settings.dead_letter.is_some() {
+            return Err(Error::usage("a mirror takes every row or stops").with_fix("remove `dead_letter`"));
+        }
         settings.check_shaping()?;
         Ok(Self {
             dead_letter: dead_letter::destination(settings, folder)?,
@@ -135,7 +139,10 @@ impl Pipeline {
     /// `Mode::Once` does not wait for another copy, and gives up on errors that last.
     pub async fn run(&self, mode: Mode, stop: CancellationToken) -> Result<Summary> {
         let span = tracing::info_span!("pipeline", name = %self.name);
-        self.contend(mode, stop).instrument(span).await
+        self.contend(mode, stop)
+            .instrument(span)
+            .await
+            .map_err(|error| error.context(format_args!("pipeline {}", self.name)))
     }
 
     async fn contend(&self, mode: Mode, stop: CancellationToken) -> Result<Summary> {

@@ -28,7 +28,7 @@ impl Pipeline {
     }
 
     /// Finds the tables that shaping names. Those of `progress` count even if the source no longer lists them.
-    pub(super) async fn shaped_names(&self, progress: &Progress) -> Result<Names> {
+    pub(crate) async fn shaped_names(&self, progress: &Progress) -> Result<Names> {
         let mut names = Names::new();
         for typed in self.settings.shaped_tables() {
             let name = match progress.tables.keys().find(|name| name.to_string() == *typed) {

@@ -152,7 +152,7 @@ impl Writer {
 
     async fn take(&mut self, mut delivery: Delivery, reached: Option<Progress>, at_head: bool) -> Result<bool> {
         self.shaper.apply(&mut delivery)?;
-        if let Some(table) = self.shaper.has_masked_key().filter(|_| !self.sink.needs_json()) {
+        if let Some(table) = self.shaper.has_masked_key().filter(|_| self.run.pipeline.destination.is_mirror()) {
             return Err(Error::usage(format!("masking the key of {table} would merge its rows")).with_fix("use `hash`"));
         }
         if !delivery.batch.is_empty() {
@@ -195,10 +195,10 @@ impl Writer {
             self.buffer = Arc::default();
         }
         let buffer = Arc::get_mut(&mut self.buffer).expect("nothing else holds a new buffer");
-        if self.sink.needs_json() {
-            self.encoder.encode(delivery, buffer);
-        } else {
+        if self.run.pipeline.destination.is_mirror() {
             buffer.batch = delivery.batch.clone();
+        } else {
+            self.encoder.encode(delivery, buffer);
         }
         Events::new(self.buffer.clone())
     }

@@ -7,6 +7,7 @@
 
 mod compression;
 mod file;
+mod mirror;
 mod stdout;
 mod webhook;
 
@@ -14,9 +15,10 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 pub use compression::Compression;
-use futures::future::BoxFuture;
+use futures::{future::BoxFuture, stream::BoxStream};
+pub use mirror::MirrorDestination;
 use serde_json::Value;
-use wakeline_core::{Error, Result};
+use wakeline_core::{Batch, Error, Result, TableName};
 
 use crate::{Address, PipelineSettings, event::Events};
 
@@ -24,6 +26,25 @@ use crate::{Address, PipelineSettings, event::Events};
 #[async_trait]
 pub trait Destination: Send + Sync {
     async fn open(&self, resume: Resume) -> Result<Box<dyn Sink>>;
+
+    /// What it holds of `tables`, and perhaps of others, for `verify`. `None` if it cannot be read back.
+    fn contents(&self, _tables: Vec<TableName>) -> Option<Contents> {
+        None
+    }
+
+    /// It applies [`Events::rows`] by key, and reads nothing else of them, which spares the encoding.
+    fn is_mirror(&self) -> bool {
+        false
+    }
+}
+
+/// Reading begins when it is first polled.
+pub type Contents = BoxStream<'static, Result<Content>>;
+
+pub enum Content {
+    /// Whole lines of events, in the order of delivery.
+    Lines(Vec<u8>),
+    Rows(Batch),
 }
 
 /// What the checkpoint knows of a sink.
@@ -79,11 +100,6 @@ pub trait Sink: Send {
     /// That one then counts, and the store's is a copy.
     fn own_checkpoint(&self) -> Option<Option<&str>> {
         None
-    }
-
-    /// False if the sink reads only [`Events::rows`], which spares the encoding.
-    fn needs_json(&self) -> bool {
-        true
     }
 }
 

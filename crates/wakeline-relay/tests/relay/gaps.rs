@@ -25,7 +25,7 @@ async fn a_gap_stops_the_pipeline_until_it_is_resynced() {
     for _ in 0..2 {
         let error = rig.once().await.unwrap_err();
         assert!(matches!(error.kind, ErrorKind::Gap(_)));
-        assert_eq!(error.message, "gap in public.orders: cleanup removed unread changes");
+        assert_eq!(error.message, "pipeline out: gap in public.orders: cleanup removed unread changes");
         assert!(error.fix.unwrap().contains("wakeline resync out"));
         assert_eq!(rig.pipeline().status().await.unwrap().state, PipelineState::Gap);
     }

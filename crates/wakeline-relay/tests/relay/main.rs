@@ -11,4 +11,5 @@ mod shaping;
 mod stores;
 mod suite;
 mod tables;
+mod verify;
 mod webhook;

@@ -110,7 +110,7 @@ async fn a_source_outage_is_reported_and_ridden_out_but_ends_a_single_run() {
     let rig = Rig::new(&["orders"], 1, json!({}));
     rig.db.state().is_down = true;
     let error = rig.once().await.unwrap_err();
-    assert_eq!((error.kind, &*error.message), (ErrorKind::Failed, "the connection was lost"));
+    assert_eq!((error.kind, &*error.message), (ErrorKind::Failed, "pipeline out: the connection was lost"));
     assert_eq!(rig.pipeline().status().await.unwrap().state, PipelineState::Failing);
 
     let running = rig.follow();

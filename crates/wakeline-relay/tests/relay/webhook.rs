@@ -189,10 +189,10 @@ async fn errors_name_the_host_and_not_the_path() {
     let endpoint = Endpoint::start(|_, _| Reply::With("410 Gone")).await;
     let rig = endpoint.rig(1, json!({}));
     let host = format!("http://127.0.0.1:{}", endpoint.proxy.port);
-    assert_eq!(rig.once().await.unwrap_err().message, format!("{host} answered 410 Gone"));
+    assert_eq!(rig.once().await.unwrap_err().message, format!("pipeline out: {host} answered 410 Gone"));
     endpoint.proxy.set_down(true);
     let error = rig.once().await.unwrap_err().to_string();
-    assert!(error.starts_with(&host) && !error.contains("s3cret"), "{error}");
+    assert!(error.contains(&host) && !error.contains("s3cret"), "{error}");
 }
 
 /// An endpoint that refuses row 5, and nine inserts for it.
@@ -219,7 +219,7 @@ async fn a_refused_event_blocks_the_pipeline_with_its_id() {
 
     let error = rig.once().await.unwrap_err();
     let id = endpoint.log.lock().unwrap().requests.last().unwrap().events[0]["id"].as_str().unwrap().to_owned();
-    assert!(error.message.starts_with(&format!("blocked at event {id} of public.orders")), "{error}");
+    assert!(error.message.contains(&format!("blocked at event {id} of public.orders")), "{error}");
     assert!(error.message.contains("422") && keys(&endpoint.taken()).iter().all(|&key| key < 5));
 }
 

@@ -5,9 +5,11 @@ mod demo;
 mod init;
 mod plan;
 mod resync;
+mod rewind;
 mod run;
 mod setup;
 mod status;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -45,6 +47,8 @@ enum Command {
     Changes(changes::Args),
     Status(status::Args),
     Resync(resync::Args),
+    Rewind(rewind::Args),
+    Verify(verify::Args),
     Evolve(setup::Evolve),
     Disable(setup::Disable),
     Demo(demo::Args),
@@ -68,6 +72,8 @@ impl Cli {
             Command::Changes(args) => args.execute(options).await?,
             Command::Status(args) => args.execute(options).await?,
             Command::Resync(args) => args.execute(options).await?,
+            Command::Rewind(args) => args.execute(options).await?,
+            Command::Verify(args) => args.execute(options).await?,
             Command::Evolve(args) => args.execute(options).await?,
             Command::Disable(args) => args.execute(options).await?,
             Command::Demo(args) => args.execute().await?,

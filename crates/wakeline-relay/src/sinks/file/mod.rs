@@ -7,6 +7,7 @@
 //! Nothing else is ever cut: a tail must follow a run that did not end cleanly, and consist of events.
 //! The file is locked while it is open, so a stale copy of the pipeline and its successor never both write.
 
+mod contents;
 mod opened;
 mod rotation;
 
@@ -17,14 +18,15 @@ use std::{
 };
 
 use async_trait::async_trait;
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use opened::{ENDING, Opened, hash};
 use rotation::Rotation;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
-use wakeline_core::{Error, Result};
+use wakeline_core::{Error, Result, TableName};
 
-use super::{Destination, Outcome, Receipt, Resume, Sink};
+use super::{Contents, Destination, Outcome, Receipt, Resume, Sink};
 use crate::{PipelineSettings, disk, event::Events};
 
 /// A write this small goes to the page cache sooner than another thread could be woken for it.
@@ -68,6 +70,11 @@ impl Destination for FileDestination {
     async fn open(&self, resume: Resume) -> Result<Box<dyn Sink>> {
         let (path, rotation) = (self.path.clone(), self.rotation.clone());
         Ok(Box::new(disk::blocking(move || FileSink::open(&path, rotation, &resume)).await?))
+    }
+
+    fn contents(&self, _: Vec<TableName>) -> Option<Contents> {
+        let (path, rotation) = (self.path.clone(), self.rotation.clone());
+        Some(stream::once(async { contents::contents(path, rotation) }).flatten().boxed())
     }
 }
 

@@ -10,7 +10,8 @@ use std::{slice, time::Duration};
 use wakeline_core::{Batch, Error, Feed, JobState, ReadRequest, Result, Start, TableName};
 use wakeline_relay::Encoder;
 
-use self::{net::Net, point::Point};
+use self::net::Net;
+pub use self::point::Point;
 use crate::{
     project::{Options, Project, Target},
     terminal::{self, escape_except, list, suggest},
