@@ -24,7 +24,7 @@ use crate::{config, project::Options, terminal};
 #[command(
     name = "wakeline",
     version,
-    max_term_width = 100,
+    max_term_width = 80,
     after_help = "Example:
   wakeline init --url postgres://app@localhost/shop public.orders
   wakeline apply

@@ -38,7 +38,7 @@ fn quote(before: &str, value: String, after: &str) -> String {
     match split_scheme(before) {
         Some((_, authority)) => {
             let is_login =
-                !authority.contains(['/', '@']) && after.split('/').next().is_some_and(|to| to.contains('@'));
+                !authority.contains(['/', '?']) && after.split(['/', '?']).next().is_some_and(|to| to.contains('@'));
             if is_login || is_password { utf8_percent_encode(&value, NON_ALPHANUMERIC).to_string() } else { value }
         }
         None if !is_password => value,
