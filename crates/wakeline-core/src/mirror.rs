@@ -34,8 +34,20 @@ pub trait MirrorWriter: Send {
     fn checkpoint(&self) -> Option<&str>;
 
     /// Applies these changes of `batch` as upserts and deletes. `Op::Truncate` and `Op::Resync` empty a copy.
-    async fn apply(&mut self, batch: &Batch, changes: Range<usize>) -> Result<()>;
+    /// With no changes, it only fits the copies to the batch's tables.
+    async fn apply(&mut self, batch: &Batch, changes: Range<usize>) -> Result<Option<Misfit>>;
+
+    /// The copies that were emptied since the last call, to follow a change of columns, and need a new snapshot.
+    fn take_stale(&mut self) -> Vec<TableName>;
 
     /// Makes the changes and `checkpoint` durable and visible together.
     async fn commit(&mut self, checkpoint: &str) -> Result<()>;
+}
+
+/// A change that a mirror can never hold. Those before it were applied, and none after.
+#[derive(Debug)]
+pub struct Misfit {
+    /// Its place in the range.
+    pub index: usize,
+    pub reason: String,
 }

@@ -17,6 +17,7 @@ pub(crate) struct Delivery {
     pub generations: Vec<u64>,
     /// What the batch's `Op::Resync` stands for, if it follows a gap.
     pub loss: Option<Loss>,
+    pub is_chunk: bool,
     /// What rules have named each change. Empty if there are none.
     pub names: Vec<Option<Arc<str>>>,
 }

@@ -99,6 +99,13 @@ impl<'a> Driver<'a> {
             let is_busy = self.turn().await?;
             let is_streamed = self.feeds().iter().all(|feed| self.finished.contains(feed));
             if is_streamed && self.progress.snapshotting().next().is_none() {
+                // A mirror can ask for a snapshot as it takes the last changes.
+                if self.run.pipeline.destination.is_mirror() {
+                    self.outbox.save(self.progress.clone()).await?;
+                    if self.serve_requests().await? {
+                        continue;
+                    }
+                }
                 return Ok(());
             }
             let fenced = match is_busy || fencing.is_empty() {

@@ -108,9 +108,6 @@ impl Pipeline {
         if settings.tables.as_ref().is_some_and(Vec::is_empty) {
             return Err(Error::usage("`tables` is empty").with_fix("name some, or leave it out for all"));
         }
-        if destination.is_mirror() && settings.dead_letter.is_some() {
-            return Err(Error::usage("a mirror takes every row or stops").with_fix("remove `dead_letter`"));
-        }
         settings.check_shaping()?;
         Ok(Self {
             dead_letter: dead_letter::destination(settings, folder)?,

@@ -121,7 +121,7 @@ impl Run {
     async fn session(self: &Arc<Self>, gap: &mut Option<(Feed, Gap)>) -> Result<bool> {
         let Some(opened) = self.stop.run_until_cancelled(self.open()).await else { return Ok(false) };
         let (sink, shaper, progress) = opened?;
-        let (outbox, writer) = Writer::new(self.clone(), sink, shaper, &progress);
+        let (outbox, writer) = Writer::start(self.clone(), sink, shaper, &progress);
         let mut writing = JoinSet::new();
         writing.spawn(writer.in_current_span());
 

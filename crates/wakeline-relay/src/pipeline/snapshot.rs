@@ -37,7 +37,11 @@ impl ChunkRead {
             }
             let generations = vec![self.generation; batch.tables().len()];
             self.outbox
-                .send(Delivery { batch: Arc::new(batch), generations, ..Delivery::default() }, None, false)
+                .send(
+                    Delivery { batch: Arc::new(batch), generations, is_chunk: true, ..Delivery::default() },
+                    None,
+                    false,
+                )
                 .await?;
         }
         Ok(None)

@@ -18,7 +18,7 @@ use wakeline_core::{Error, Result};
 use super::{backoff::Backoff, session::Run};
 use crate::{
     Encoder,
-    checkpoint::{Progress, to_stored},
+    checkpoint::{Action, Progress, Requests, to_stored},
     event::{Delivery, Encoded, Events},
     shape::Shaper,
     sinks::{Outcome, Receipt, Sink},
@@ -70,6 +70,7 @@ struct Flush {
 pub(super) struct Writer {
     run: Arc<Run>,
     sink: Box<dyn Sink>,
+    is_mirror: bool,
     shaper: Shaper,
     encoder: Encoder,
     buffer: Arc<Encoded>,
@@ -89,7 +90,7 @@ pub(super) struct Writer {
 
 impl Writer {
     /// The future ends when every outbox is dropped. It gives false if a stop cut the sending short.
-    pub fn new(
+    pub fn start(
         run: Arc<Run>,
         sink: Box<dyn Sink>,
         shaper: Shaper,
@@ -100,6 +101,7 @@ impl Writer {
         let (source, settings) = (&run.pipeline.source, &run.pipeline.settings);
         let encoder = Encoder::new(source.connector(), &settings.source, source.name());
         let writer = Self {
+            is_mirror: run.pipeline.destination.is_mirror(),
             shaper,
             encoder: encoder.with_salt(start.id.as_deref().unwrap_or_default()),
             run: run.clone(),
@@ -152,10 +154,10 @@ impl Writer {
 
     async fn take(&mut self, mut delivery: Delivery, reached: Option<Progress>, at_head: bool) -> Result<bool> {
         self.shaper.apply(&mut delivery)?;
-        if let Some(table) = self.shaper.has_masked_key().filter(|_| self.run.pipeline.destination.is_mirror()) {
+        if let Some(table) = self.shaper.has_masked_key().filter(|_| self.is_mirror) {
             return Err(Error::usage(format!("masking the key of {table} would merge its rows")).with_fix("use `hash`"));
         }
-        if !delivery.batch.is_empty() {
+        if !delivery.batch.is_empty() || self.is_mirror && delivery.is_chunk {
             // The next resumable place may be far off, and the source may fail before it.
             if reached.is_none() && self.place.is_some() && self.due.is_some() {
                 self.flush(false, None).await?;
@@ -163,8 +165,8 @@ impl Writer {
             if !self.run.lease.record().notes.is_sending {
                 self.run.lease.note(|notes| notes.is_sending = true).await?;
             }
-            let (began, events) = (Instant::now(), self.encode(&delivery));
-            if !self.send(events).await? {
+            let began = Instant::now();
+            if !self.send(&delivery).await? {
                 return Ok(false);
             }
             self.place = None;
@@ -190,25 +192,25 @@ impl Writer {
         Ok(())
     }
 
-    fn encode(&mut self, delivery: &Delivery) -> Events {
+    fn encode(&mut self, delivery: &Delivery, as_json: bool) -> Events {
         if Arc::get_mut(&mut self.buffer).is_none() {
             self.buffer = Arc::default();
         }
         let buffer = Arc::get_mut(&mut self.buffer).expect("nothing else holds a new buffer");
-        if self.run.pipeline.destination.is_mirror() {
-            buffer.batch = delivery.batch.clone();
-        } else {
+        if as_json {
             self.encoder.encode(delivery, buffer);
+        } else {
+            buffer.batch = delivery.batch.clone();
         }
         Events::new(self.buffer.clone())
     }
 
     /// Offers the events until all are taken. Returns false if a stop came while the sink would not take them.
-    async fn send(&mut self, events: Events) -> Result<bool> {
-        let run = self.run.clone();
+    async fn send(&mut self, delivery: &Delivery) -> Result<bool> {
+        let (run, events) = (self.run.clone(), self.encode(delivery, !self.is_mirror));
         let mut backoff = Backoff::new(run.pipeline.timing.retry, run.mode);
         let mut sent = 0;
-        while sent < events.len() {
+        loop {
             let offered =
                 events.slice(sent..events.len().min(sent.saturating_add(run.pipeline.settings.batch_limit())));
             self.pace(offered.len()).await;
@@ -216,18 +218,26 @@ impl Writer {
             let (taken, trouble) = match self.sink.send(offered.clone()).await? {
                 Outcome::Taken => (offered.len(), None),
                 Outcome::Later { index, reason, wait } => (index, Some((Error::transient(reason), wait))),
-                Outcome::Refused { index, reason } => match run.set_aside(&offered, index, &reason).await {
-                    Ok(()) => (index + 1, None),
-                    Err(error) => (index, Some((error, Duration::ZERO))),
-                },
+                Outcome::Refused { index, reason } => {
+                    let events = if self.is_mirror { self.encode(delivery, true) } else { events.clone() };
+                    match run.set_aside(&events, sent + index, &reason).await {
+                        Ok(()) => (index + 1, None),
+                        // Waiting would hold the mirror's transaction open.
+                        Err(error) if self.is_mirror => return Err(error),
+                        Err(error) => (index, Some((error, Duration::ZERO))),
+                    }
+                }
             };
             sent += taken;
             self.unflushed += taken as u64;
+            if sent == events.len() {
+                return Ok(true);
+            }
             if taken > 0 {
                 backoff.reset();
             }
             if let Some((error, wait)) = trouble {
-                // Only a sink that is at least once answers so, and it may be flushed past the place.
+                // Only a sink that is at least once gets here, and it may be flushed past the place.
                 if self.place.is_some() && self.due.is_some() {
                     self.flush(false, None).await?;
                 }
@@ -238,7 +248,6 @@ impl Writer {
                 }
             }
         }
-        Ok(true)
     }
 
     async fn pace(&mut self, events: usize) {
@@ -259,6 +268,10 @@ impl Writer {
         let place = self.place.clone().expect("only a resumable place is flushed");
         let progress = Progress { events: self.flushed, ..place };
         self.run.lease.confirm().await?;
+        let (stale, pipeline) = (self.sink.take_stale(), &self.run.pipeline);
+        if !stale.is_empty() {
+            Requests::add(&*pipeline.store, &pipeline.name, Action::Resync(Some(stale))).await?;
+        }
         let receipt = self.sink.flush(&to_stored(&progress)).await?;
         if !self.sink.is_sealing() {
             return self.flushes.send(Flush { receipt, progress, events, is_last, saved }).await.map_err(ended);

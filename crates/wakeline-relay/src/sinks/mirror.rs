@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
-use wakeline_core::{Mirror, MirrorWriter, Result, TableName};
+use wakeline_core::{Mirror, MirrorWriter, Misfit, Result, TableName};
 
 use super::{Content, Contents, Destination, Outcome, Receipt, Resume, Sink, durable};
 use crate::event::Events;
@@ -37,7 +37,12 @@ impl Destination for MirrorDestination {
 impl Sink for MirrorSink {
     async fn send(&mut self, events: Events) -> Result<Outcome> {
         let (batch, changes) = events.rows();
-        self.0.apply(batch, changes).await.map(|()| Outcome::Taken)
+        let misfit = self.0.apply(batch, changes).await?;
+        Ok(misfit.map_or(Outcome::Taken, |Misfit { index, reason }| Outcome::Refused { index, reason }))
+    }
+
+    fn take_stale(&mut self) -> Vec<TableName> {
+        self.0.take_stale()
     }
 
     async fn flush(&mut self, checkpoint: &str) -> Result<Receipt> {

@@ -33,6 +33,7 @@ pub trait Destination: Send + Sync {
     }
 
     /// It applies [`Events::rows`] by key, and reads nothing else of them, which spares the encoding.
+    /// It is also sent the tables of a snapshot that has no rows.
     fn is_mirror(&self) -> bool {
         false
     }
@@ -96,6 +97,11 @@ pub trait Sink: Send {
         Ok(())
     }
 
+    /// Asked before each flush: the tables that the sink needs a new snapshot of.
+    fn take_stale(&mut self) -> Vec<TableName> {
+        Vec::new()
+    }
+
     /// `Some` if the sink stores checkpoints with its data: the one that it had when it was opened, if any.
     /// That one then counts, and the store's is a copy.
     fn own_checkpoint(&self) -> Option<Option<&str>> {
@@ -112,7 +118,7 @@ pub fn durable(state: Value) -> Receipt {
 }
 
 /// How a send went. Unless all were taken, those before `index` were, and the rest will be offered again.
-/// A sink that is exactly once takes all, or fails.
+/// Of the sinks that are exactly once, only a mirror may refuse, and none may answer `Later`.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Outcome {
     Taken,

@@ -122,7 +122,7 @@ async fn refuses_a_file_that_changed_while_it_was_stopped() {
 
 #[tokio::test]
 async fn after_a_crash_cuts_only_its_own_tail() {
-    for (tail, is_ours) in [(r#"{"id":"12"#, true), ("my notes\n", false)] {
+    for (tail, is_ours) in [(r#"{"id":"12"#, true), ("\0\0\0", true), ("my notes\n", false), ("my\0notes", false)] {
         let rig = Rig::new(&["orders"], 2, json!({}));
         let running = rig.follow();
         rig.wait_for_events(2).await;

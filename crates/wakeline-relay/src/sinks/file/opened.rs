@@ -61,9 +61,9 @@ impl Opened {
         (&self.file).seek(SeekFrom::Start(start))?;
         let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, &self.file), Vec::new());
         while reader.read_until(b'\n', &mut line)? > 0 {
-            let begins_well = line.iter().zip(br#"{"id":""#).all(|(found, expected)| found == expected);
-            let is_event = begins_well && (!line.ends_with(b"\n") || serde_json::from_slice::<Envelope>(&line).is_ok());
-            if !is_event && !line.contains(&0) {
+            let begins_well = line.iter().zip(br#"{"id":""#).all(|(found, expected)| [*expected, 0].contains(found));
+            let is_whole = line.ends_with(b"\n") && !line.contains(&0);
+            if !begins_well || is_whole && serde_json::from_slice::<Envelope>(&line).is_err() {
                 return Ok(false);
             }
             line.clear();
