@@ -12,12 +12,12 @@ pub fn open(url: &str) -> Result<Arc<dyn Server>> {
     let mut keys = url.split(';').filter_map(|pair| Some(pair.split_once('=')?.0.trim().to_lowercase()));
     match split_scheme(url).map(|(scheme, rest)| (scheme.to_lowercase(), rest)) {
         Some((scheme, rest)) => match scheme.as_str() {
-            "postgres" | "postgresql" => unavailable(&format!("postgres://{rest}")),
+            "postgres" | "postgresql" => wakeline_postgres::open(&format!("postgres://{rest}")),
             "sqlserver" | "mssql" => unavailable(&format!("sqlserver://{rest}")),
             _ => Err(unknown_kind()),
         },
         None if keys.any(|key| SQL_SERVER_KEYS.contains(&key.as_str())) => unavailable(url),
-        None if url.contains('=') => unavailable(url),
+        None if url.contains('=') => wakeline_postgres::open(url),
         None => Err(unknown_kind()),
     }
 }

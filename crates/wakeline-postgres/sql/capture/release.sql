@@ -1,0 +1,2 @@
+SELECT wakeline.evict_capture();
+SELECT wakeline.confirm() WHERE wakeline.discontinuity() IS NULL;

@@ -1,0 +1,275 @@
+//! Reading the log, in whichever of two ways suits the moment.
+//!
+//! The replication protocol has the lowest latency, but the server makes a system call for each
+//! message. The SQL function decodes a backlog about three times as fast, and is the only safe way
+//! where `synchronous_standby_names` could take our connection for a standby.
+
+use std::time::{Duration, Instant};
+
+use bytes::BufMut;
+use futures::FutureExt;
+use serde::Deserialize;
+use tokio::sync::watch;
+use wakeline_core::{Error, Result};
+
+use super::{Job, copy::Format, decoder::Decoder};
+use crate::{
+    connection::{Connection, Failure, Frame, Host, Pool, Purpose},
+    lsn::Lsn,
+    sql::{fill, literal},
+    wire::Input,
+};
+
+const SMALLEST_WINDOW: u64 = 16 << 20;
+/// The server spools a window's changes to a temporary file.
+const LARGEST_WINDOW: u64 = 1 << 30;
+const POLL_PAUSE: Duration = Duration::from_millis(20);
+const STATUS_INTERVAL: Duration = Duration::from_millis(500);
+const CONFIRM_INTERVAL: Duration = Duration::from_secs(5);
+/// Log with nothing to capture is released once there is this much. Storing the position makes less, so idleness stays idle.
+const IDLE_BYTES: u64 = 16 << 10;
+const IDLE_INTERVAL: Duration = Duration::from_secs(3);
+
+/// The two ends of the log that the slot holds.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+pub struct Extent {
+    /// Every call of the SQL function reads again from here, which a long transaction pins.
+    pub restart_lsn: Option<Lsn>,
+    pub flush_lsn: Lsn,
+}
+
+pub struct LogReader<'a> {
+    pub decoder: Decoder<'a>,
+    pool: &'a Pool,
+    host: &'a Host,
+    job: &'a Job,
+    /// Refreshed every second.
+    extent: watch::Receiver<Extent>,
+    /// Set when the server could not spool a window.
+    pub must_stream: bool,
+    batches: u32,
+    idle_since: Instant,
+}
+
+impl<'a> LogReader<'a> {
+    pub fn new(
+        decoder: Decoder<'a>,
+        pool: &'a Pool,
+        host: &'a Host,
+        job: &'a Job,
+        extent: watch::Receiver<Extent>,
+    ) -> Self {
+        Self { decoder, pool, host, job, extent, must_stream: false, batches: 0, idle_since: Instant::now() }
+    }
+
+    /// Returns only when a job that is not continuous has had its turn.
+    pub async fn run(&mut self) -> Result<()> {
+        let mut connection = None;
+        loop {
+            let extent = self.measure().await?;
+            if self.job.may_stream() && !self.has_backlog(extent) {
+                connection = None;
+                self.stream().await?;
+                continue;
+            }
+            let started = Instant::now();
+            let has_turn_left =
+                extent.flush_lsn <= self.decoder.position || self.drain(&mut connection, extent).await?;
+            self.release_idle_log().await?;
+            if !(has_turn_left && self.job.continuous) {
+                return Ok(());
+            }
+            if !self.job.may_stream() {
+                self.batches = 0;
+                let pause = started.elapsed().clamp(POLL_PAUSE, Duration::from_millis(500));
+                tokio::time::sleep(pause.max(Duration::from_secs(self.job.pollinginterval))).await;
+            }
+        }
+    }
+
+    async fn measure(&mut self) -> Result<Extent> {
+        Ok(self.decoder.store.idle_connection().await?.row(sql!("capture/extent"), &[]).await?)
+    }
+
+    fn reread_bytes(&self, extent: Extent, from: Lsn) -> u64 {
+        extent.restart_lsn.map_or(0, |restart| from.bytes_after(restart))
+    }
+
+    fn has_backlog(&self, extent: Extent) -> bool {
+        let position = self.decoder.position;
+        !self.must_stream
+            && extent.flush_lsn.bytes_after(position) > SMALLEST_WINDOW.max(self.reread_bytes(extent, position) / 2)
+    }
+
+    async fn connect(&self, purpose: Purpose) -> Result<Connection> {
+        Ok(Connection::open(&self.pool.settings, self.host, &self.pool.database, purpose).await?)
+    }
+
+    fn is_binary(&self) -> &'static str {
+        if self.decoder.store.format == Format::Binary { "true" } else { "false" }
+    }
+
+    /// Stores a position that has only passed other tables' log, so that the slot can let go of it.
+    async fn release_idle_log(&mut self) -> Result<()> {
+        let passed = self.decoder.position.bytes_after(self.decoder.store.stored);
+        // The slot's low end moves only when it is confirmed beyond a later record.
+        let is_held = self.reread_bytes(*self.extent.borrow(), self.decoder.position) > SMALLEST_WINDOW;
+        if self.idle_since.elapsed() >= IDLE_INTERVAL && (passed > IDLE_BYTES || passed > 0 && is_held) {
+            self.idle_since = Instant::now();
+            self.decoder.store_position().await?;
+        }
+        Ok(())
+    }
+
+    /// Follows the replication stream until a backlog makes the other way faster.
+    async fn stream(&mut self) -> Result<()> {
+        let mut connection = self.connect(Purpose::Replication).await?;
+        // A slow write must not time the stream out. Whoever takes over ends a dead process's connections.
+        connection.script("SET wal_sender_timeout = 0").await?;
+        let stored = self.decoder.store.stored.to_string();
+        self.decoder.store.idle_connection().await?.execute("SELECT wakeline.await_slot()", &[]).await?;
+        connection.send(&fill(
+            sql!("capture/stream"),
+            &[("slot", &self.job.slot), ("from", &stored), ("binary", self.is_binary())],
+        ))?;
+        connection.frame().await?;
+        // Only now can nobody else move the slot.
+        self.decoder.store.idle_connection().await?.execute("SELECT wakeline.require_continuity()", &[]).await?;
+
+        let (mut status_due, mut confirmed) = (Instant::now(), Lsn(0));
+        loop {
+            let frame = match tokio::task::unconstrained(connection.frame()).now_or_never() {
+                Some(frame) => Some(frame),
+                None => {
+                    self.decoder.flush().await?;
+                    tokio::time::timeout(STATUS_INTERVAL, connection.frame()).await.ok()
+                }
+            };
+            let mut wants_reply = false;
+            match frame.transpose()? {
+                Some(Frame { tag: b'd', body }) => {
+                    let mut input = Input(&body);
+                    let (kind, lsn, _time_or_end) = (input.u8()?, Lsn(input.u64()?), input.u64()?);
+                    if kind == b'w' {
+                        input.take(8)?;
+                        self.decoder.decode(lsn, input.0).await?;
+                    } else {
+                        self.decoder.reach(lsn);
+                        wants_reply = input.u8()? == 1;
+                    }
+                }
+                Some(_) => return Err(Error::transient("the server ended the replication stream")),
+                None => {}
+            }
+            if wants_reply || self.decoder.is_between_transactions() && Instant::now() >= status_due {
+                status_due = Instant::now() + STATUS_INTERVAL;
+                self.release_idle_log().await?;
+                if wants_reply || confirmed != self.decoder.store.stored {
+                    confirmed = self.decoder.store.stored;
+                    connection.send_copy(&standby_status(confirmed)).await?;
+                    connection.flush().await?;
+                }
+                let extent = *self.extent.borrow();
+                if self.decoder.is_between_transactions() && self.has_backlog(extent) {
+                    return self.decoder.flush().await;
+                }
+            }
+        }
+    }
+
+    /// Reads up to the end of `extent` through the SQL function. Returns false if the job's turn ended first.
+    ///
+    /// A call decodes its whole window before it returns a row. So while one window is stored, the
+    /// next is decoded on a temporary copy of the slot, if the server has one to spare. A window is
+    /// as long as the log that its call must read again, which keeps the total work linear.
+    async fn drain(&mut self, spare: &mut Option<Connection>, mut extent: Extent) -> Result<bool> {
+        let target = extent.flush_lsn;
+        let mut ahead: Option<(Connection, Lsn)> = None;
+        let mut confirmed_at = Instant::now();
+        while self.decoder.position < target {
+            let end_from = |from: Lsn| {
+                target.min(Lsn(from.0 + self.reread_bytes(extent, from).clamp(SMALLEST_WINDOW, LARGEST_WINDOW)))
+            };
+            let is_copy = ahead.is_some();
+            let (mut connection, end) = match ahead.take() {
+                Some(window) => window,
+                None => {
+                    let mut connection = match spare.take() {
+                        Some(connection) => connection,
+                        None => self.connect(Purpose::Capture).await?,
+                    };
+                    let end = end_from(self.decoder.position);
+                    connection.execute("SELECT wakeline.await_slot()", &[]).await?;
+                    self.request(&mut connection, &self.job.slot, self.decoder.store.stored, end).await?;
+                    (connection, end)
+                }
+            };
+            if end < target && !self.job.is_paced() {
+                let mut scout = self.connect(Purpose::Capture).await?;
+                if let Ok(slot) = scout.value::<String>(sql!("capture/copy_slot"), &[]).await {
+                    self.request(&mut scout, &slot, end, end_from(end)).await?;
+                    ahead = Some((scout, end_from(end)));
+                }
+            }
+            if !self.consume(&mut connection).await? {
+                return Ok(false);
+            }
+            self.decoder.reach(end);
+            if end < target {
+                self.decoder.store_position().await?;
+                if ahead.is_none() || confirmed_at.elapsed() >= CONFIRM_INTERVAL {
+                    confirmed_at = Instant::now();
+                    connection.execute("SELECT wakeline.confirm()", &[]).await?;
+                    extent = self.measure().await?;
+                }
+            }
+            *spare = (!is_copy).then_some(connection);
+        }
+        self.decoder.flush().await?;
+        Ok(true)
+    }
+
+    async fn request(&self, connection: &mut Connection, slot: &str, from: Lsn, end: Lsn) -> Result<()> {
+        let pieces = [
+            ("slot", &*literal(slot)),
+            ("from", &from.to_string()),
+            ("end", &end.to_string()),
+            ("binary", self.is_binary()),
+        ];
+        connection.send(&fill(sql!("capture/peek"), &pieces))?;
+        Ok(connection.flush().await?)
+    }
+
+    async fn consume(&mut self, connection: &mut Connection) -> Result<bool> {
+        while let Some(row) = connection.copied_row().await.map_err(|failure| self.note_full_disk(failure))? {
+            let mut input = Input(&row);
+            input.take(2)?;
+            let (lsn, data) = (Lsn(input.value()?.u64()?), input.value()?.0);
+            self.batches += u32::from(self.decoder.decode(lsn, data).await?);
+            if self.job.is_paced() && self.batches >= self.job.maxscans {
+                self.batches = 0;
+                self.decoder.flush().await?;
+                if !self.job.continuous {
+                    return Ok(false);
+                }
+                tokio::time::sleep(Duration::from_secs(self.job.pollinginterval)).await;
+            }
+        }
+        connection.finish().await?;
+        Ok(true)
+    }
+
+    /// The stream needs no temporary file, so it can go on where `temp_file_limit` or the disk stops a window.
+    fn note_full_disk(&mut self, failure: Failure) -> Error {
+        self.must_stream |= failure.is("53");
+        failure.into()
+    }
+}
+
+fn standby_status(confirmed: Lsn) -> Vec<u8> {
+    let mut status = vec![b'r'];
+    let now = jiff::Timestamp::now().as_microsecond() - crate::values::EPOCH_MICROS;
+    [confirmed.0, confirmed.0, confirmed.0, now as u64].into_iter().for_each(|field| status.put_u64(field));
+    status.push(0);
+    status
+}

@@ -1,0 +1,216 @@
+//! Writing change rows, exactly once.
+//!
+//! The change rows of whole source transactions commit together with their rows in
+//! `wakeline.transactions`, whose newest gives the position to resume from. So after a crash at any
+//! point, a transaction is stored whole and skipped, or not at all and read again. That table's
+//! key also stops a second writer. The slot is confirmed only up to `stored`.
+
+use std::{collections::BTreeMap, fmt::Write, mem::take, sync::Arc, time::Instant};
+
+use jiff::Timestamp;
+use serde_json::Value;
+use wakeline_core::Result;
+
+use super::{
+    Tap,
+    copy::{Format, RowWriter},
+};
+use crate::{
+    connection::{COPY_HEADER, Connection, Failure},
+    instance::{Instance, META_COLUMNS, Transaction},
+    lsn::{Cursor, Lsn},
+    segment::{Part, Segment},
+};
+
+pub struct Store<'a> {
+    connection: Connection,
+    tap: &'a Tap,
+    pub format: Format,
+    /// Everything that committed before this is durably in the change tables.
+    pub stored: Lsn,
+    /// Rows not yet sent, by instance.
+    parts: BTreeMap<i32, Part>,
+    pub buffered: usize,
+    /// Finished source transactions that are not yet committed here, and their rows for `COPY`.
+    pub transactions: Vec<Transaction>,
+    transaction_rows: Vec<u8>,
+    pending_end: Option<Lsn>,
+    /// Leaves that have had their first row, which `wakeline.leaves` is yet to hear of.
+    filled: Vec<u32>,
+    /// Whether a transaction is open on the connection. Its rows are then not all in memory.
+    is_open: bool,
+    in_flight: Option<Commit>,
+    scan: Scan,
+}
+
+/// A commit that has been sent. The next batch is decoded while the server works on it.
+struct Commit {
+    position: Lsn,
+    segment: Segment,
+    is_whole: bool,
+}
+
+/// What has been stored since the last row of `cdc.dm_cdc_log_scan_sessions`.
+struct Scan {
+    began: Option<Instant>,
+    from: Lsn,
+    transactions: usize,
+    commands: i64,
+}
+
+impl<'a> Store<'a> {
+    pub fn new(connection: Connection, tap: &'a Tap, format: Format, stored: Lsn) -> Self {
+        let (parts, transactions, transaction_rows, pending_end, filled) = Default::default();
+        let scan = Scan { began: None, from: stored, transactions: 0, commands: 0 };
+        Self {
+            connection,
+            tap,
+            format,
+            stored,
+            parts,
+            buffered: 0,
+            transactions,
+            transaction_rows,
+            pending_end,
+            filled,
+            is_open: false,
+            in_flight: None,
+            scan,
+        }
+    }
+
+    pub fn rows_of(&mut self, instance: &Arc<Instance>) -> &mut Vec<u8> {
+        &mut self.parts.entry(instance.id).or_insert_with(|| Part { instance: instance.clone(), rows: Vec::new() }).rows
+    }
+
+    pub fn add_transaction(&mut self, transaction: Transaction, begin_lsn: Lsn, end_lsn: Lsn) {
+        let Transaction { commit_lsn, xid, bytes, widest, commands, .. } = transaction;
+        let time = Timestamp::from_microsecond(transaction.commit_time).unwrap_or_default();
+        let instances = list(&transaction.instances);
+        let fields = format!(
+            "{commit_lsn}\t{end_lsn}\t{begin_lsn}\t{time}\t{xid}\t{bytes}\t{widest}\t{commands}\t{{{instances}}}\t"
+        );
+        self.transaction_rows.extend_from_slice(fields.as_bytes());
+        let mut row = RowWriter::new(Format::Text, &mut self.transaction_rows, 1);
+        row.value(transaction.context.as_deref().map(str::as_bytes));
+        row.end();
+        self.scan.began.get_or_insert_with(Instant::now);
+        self.scan.transactions += 1;
+        self.scan.commands += i64::from(commands);
+        self.transactions.push(transaction);
+        self.pending_end = Some(end_lsn);
+    }
+
+    /// Where the last transaction ends, if any await a commit.
+    pub fn pending_end(&self) -> Option<Lsn> {
+        self.pending_end
+    }
+
+    pub fn note_rows(&mut self, leaf: u32) {
+        self.filled.push(leaf);
+    }
+
+    /// Sends the buffered rows without committing, so that a huge transaction passes in bounded memory.
+    pub async fn spill(&mut self) -> Result<()> {
+        self.send("").await?;
+        self.is_open = true;
+        Ok(self.connection.flush().await?)
+    }
+
+    /// Runs SQL after the rows so far, once the source transaction `xid` is visible to it.
+    pub async fn call(&mut self, xid: u32, sql: &str, parameters: &[Value]) -> Result<&mut Connection> {
+        self.spill().await?;
+        self.settle().await?;
+        self.connection.execute("SELECT wakeline.await_visible($1)", params![[xid]]).await?;
+        self.connection.execute(sql, parameters).await?;
+        Ok(&mut self.connection)
+    }
+
+    /// Commits all that has been added, which must end with a whole transaction, and with it `position`.
+    pub async fn commit(&mut self, position: Lsn) -> Result<()> {
+        let xids = list(self.transactions.iter().map(|transaction| transaction.xid));
+        let mut tail = crate::sql::fill(sql!("capture/commit"), &[("xids", &xids)]);
+        if self.pending_end != Some(position) {
+            let _ = write!(tail, "UPDATE wakeline.capture SET idle_lsn = '{position}' WHERE idle_lsn < '{position}';");
+        }
+        // A marker has no commands, and whoever waits for it may look at the scans next.
+        let has_marker = self.transactions.iter().any(|transaction| transaction.commands == 0);
+        if let Some(began) = self.scan.began.take_if(|began| has_marker || began.elapsed().as_secs() >= 1) {
+            let Scan { from, transactions, commands, .. } = self.scan;
+            let _ = write!(
+                tail,
+                "SELECT wakeline.log_scan({}, '{from}', {transactions}, {commands});",
+                began.elapsed().as_secs_f64()
+            );
+            self.scan = Scan { began: None, from: position, transactions: 0, commands: 0 };
+        }
+        let is_whole = !self.is_open && self.format == Format::Binary;
+        let parts = self.send(&(tail + "COMMIT")).await?;
+        self.connection.send_copy(&take(&mut self.transaction_rows)).await?;
+        self.connection.end_copy();
+        self.connection.flush().await?;
+        (self.is_open, self.pending_end) = (false, None);
+        let transactions = take(&mut self.transactions);
+        let end = Cursor::end_of(transactions.last().map(|last| last.commit_lsn).unwrap_or_default());
+        self.in_flight =
+            Some(Commit { position, segment: Segment { transactions, parts, resets: Vec::new(), end }, is_whole });
+        Ok(())
+    }
+
+    /// Waits for what has been sent, and tells readers of a commit.
+    pub async fn settle(&mut self) -> Result<()> {
+        // A change table can be dropped under capture. The next session will not know of it.
+        self.connection.finish().await.map_err(Failure::or_outdated)?;
+        if let Some(Commit { position, segment, is_whole }) = self.in_flight.take() {
+            self.stored = position;
+            if !segment.transactions.is_empty() {
+                self.tap.publish(segment.end.0, is_whole.then_some(segment));
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends a `COPY` of each instance's rows, followed by `tail`, as one request.
+    async fn send(&mut self, tail: &str) -> Result<Vec<Part>> {
+        self.settle().await?;
+        let parts: Vec<_> = take(&mut self.parts).into_values().filter(|part| !part.rows.is_empty()).collect();
+        let mut script = if self.is_open { "" } else { "BEGIN;" }.to_owned();
+        if !self.filled.is_empty() {
+            let _ = write!(
+                script,
+                "UPDATE wakeline.leaves SET has_rows = true WHERE leaf IN ({});",
+                list(take(&mut self.filled))
+            );
+        }
+        for Part { instance, .. } in &parts {
+            let columns: String =
+                instance.stored().map(|column| format!(", {}", column.quoted_in_change_table())).collect();
+            let _ = write!(
+                script,
+                "COPY {} ({META_COLUMNS}{columns}) FROM STDIN (FORMAT {});",
+                instance.change_table,
+                self.format.name()
+            );
+        }
+        self.connection.send(&(script + tail))?;
+        for part in &parts {
+            if self.format == Format::Binary {
+                self.connection.send_copy(COPY_HEADER).await?;
+            }
+            self.connection.send_copy(&part.rows).await?;
+            self.connection.end_copy();
+        }
+        self.buffered = 0;
+        Ok(parts)
+    }
+
+    /// For queries between transactions.
+    pub async fn idle_connection(&mut self) -> Result<&mut Connection> {
+        self.settle().await?;
+        Ok(&mut self.connection)
+    }
+}
+
+fn list(numbers: impl IntoIterator<Item = impl ToString>) -> String {
+    numbers.into_iter().map(|number| number.to_string()).collect::<Vec<_>>().join(",")
+}
