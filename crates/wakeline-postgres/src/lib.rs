@@ -11,6 +11,7 @@ mod capture;
 mod connection;
 mod instance;
 mod lsn;
+mod mirror;
 mod names;
 mod segment;
 mod server;
@@ -18,4 +19,5 @@ mod source;
 mod values;
 mod wire;
 
+pub use mirror::open_mirror;
 pub use server::open;

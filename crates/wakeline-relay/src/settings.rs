@@ -9,7 +9,7 @@ use std::{
 use bytesize::ByteSize;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use wakeline_core::{Feed, MirrorSettings, Position, Start, units::deserialize_duration};
+use wakeline_core::{Error, Feed, MirrorSettings, Position, Result, Start, units::deserialize_duration};
 
 use crate::{Address, Secret, sinks::Compression};
 
@@ -134,6 +134,25 @@ impl PipelineSettings {
     pub fn new(source: &str, sink: &str) -> Self {
         serde_json::from_value(serde_json::json!({ "source": source, "sink": sink }))
             .expect("every other key has a default")
+    }
+
+    /// Refuses a key that is for another kind of sink, and would do nothing.
+    pub(crate) fn check_sink_keys(&self, is_mirror: bool) -> Result<()> {
+        let is_webhook = matches!(self.sink.scheme(), "http" | "https");
+        let takes_no_files = is_mirror || is_webhook || self.sink.scheme() == "stdout";
+        let misplaced = [
+            ("mirror", self.mirror.is_some() && !is_mirror),
+            ("webhook", self.webhook.is_some() && !is_webhook),
+            ("rotate_size", self.rotate_size.is_some() && takes_no_files),
+            ("rotate_every", self.rotate_every.is_some() && takes_no_files),
+            ("compression", self.compression.is_some() && takes_no_files),
+        ];
+        match misplaced.iter().find(|(_, is_misplaced)| *is_misplaced) {
+            Some((key, _)) => {
+                Err(Error::usage(format!("`{key}` does not apply to {}", self.sink)).with_fix("remove it"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// The most events in one read or send. A second's worth at most, so that `max_rate` holds within a second too.

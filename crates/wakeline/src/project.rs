@@ -140,7 +140,8 @@ impl Project {
                 let error = Error::usage(format!("pipeline {other} writes to the same file"));
                 return Err(within("pipeline", name)(error.with_fix("give each pipeline a file of its own")));
             }
-            let pipeline = Pipeline::new(name, settings, folder, source.database.clone());
+            let pipeline =
+                Pipeline::with_mirrors(name, settings, folder, source.database.clone(), wakeline_postgres::open_mirror);
             source.pipelines.push(pipeline.map_err(within("pipeline", name))?);
         }
         for (name, whole) in &config.server {

@@ -6,7 +6,7 @@
 
 mod binding;
 mod cleanup;
-mod copy;
+pub mod copy;
 mod decoder;
 mod log;
 pub mod pgoutput;

@@ -104,7 +104,8 @@ impl Connection {
         Ok(())
     }
 
-    fn send_bound(&mut self, sql: &str, parameters: &[Value]) -> Result<(), Failure> {
+    /// Queues one statement.
+    pub fn send_bound(&mut self, sql: &str, parameters: &[Value]) -> Result<(), Failure> {
         let write = |value: &Value, out: &mut BytesMut| {
             out.put_slice(parameter_text(value).as_bytes());
             Ok(if value.is_null() { IsNull::Yes } else { IsNull::No })

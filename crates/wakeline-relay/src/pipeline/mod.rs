@@ -23,12 +23,12 @@ pub(crate) use driver::FENCE_PATIENCE;
 use session::Run;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use wakeline_core::{Error, Result, Source};
+use wakeline_core::{Error, Mirror, MirrorSettings, Result, Source};
 
 use crate::{
     PipelineSettings,
     checkpoint::{self, Lease, Store},
-    sinks::{self, Destination},
+    sinks::{self, Destination, MirrorDestination},
 };
 
 #[derive(Clone)]
@@ -93,6 +93,22 @@ impl Pipeline {
         Self::with_destination(name, settings, folder, source, destination?)
     }
 
+    /// The same, where `open_mirror` makes the sink for a `postgres://` address, from it and a name for the writer.
+    pub fn with_mirrors(
+        name: &str,
+        settings: &PipelineSettings,
+        folder: &Path,
+        source: Arc<dyn Source>,
+        open_mirror: fn(&str, &str, &MirrorSettings) -> Result<Arc<dyn Mirror>>,
+    ) -> Result<Self> {
+        if !matches!(settings.sink.scheme(), "postgres" | "postgresql") {
+            return Self::new(name, settings, folder, source);
+        }
+        let writer = format!("{name} from {}", source.name());
+        let mirror = open_mirror(settings.sink.expose(), &writer, &settings.mirror.clone().unwrap_or_default())?;
+        Self::with_destination(name, settings, folder, source, Arc::new(MirrorDestination(mirror)))
+    }
+
     /// The same, for a sink that this crate does not know.
     pub fn with_destination(
         name: &str,
@@ -108,6 +124,7 @@ impl Pipeline {
         if settings.tables.as_ref().is_some_and(Vec::is_empty) {
             return Err(Error::usage("`tables` is empty").with_fix("name some, or leave it out for all"));
         }
+        settings.check_sink_keys(destination.is_mirror())?;
         settings.check_shaping()?;
         Ok(Self {
             dead_letter: dead_letter::destination(settings, folder)?,

@@ -16,7 +16,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use async_trait::async_trait;
 pub use compression::Compression;
 use futures::{future::BoxFuture, stream::BoxStream};
-pub use mirror::MirrorDestination;
+pub(crate) use mirror::MirrorDestination;
 use serde_json::Value;
 use wakeline_core::{Batch, Error, Result, TableName};
 

@@ -4,6 +4,7 @@ mod events;
 mod file;
 mod gaps;
 mod memory;
+mod mirror;
 mod pipeline;
 mod rig;
 mod rotation;

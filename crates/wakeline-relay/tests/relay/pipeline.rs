@@ -137,6 +137,7 @@ async fn bad_settings_are_refused_with_the_cause() {
         (json!({ "sink": "ftp://user:s3cret@host/x" }), "no sink for ftp://host"),
         (json!({ "sink": "file:" }), "no sink for file:"),
         (json!({ "checkpoint": "here" }), "checkpoints cannot be kept"),
+        (json!({ "mirror": {} }), "`mirror` does not apply to file:out.jsonl"),
         (json!({ "tables": [] }), "`tables` is empty"),
         (json!({ "tables": ["public.ordres"] }), "public.ordres, which is neither captured nor tracked"),
         (json!({ "tables": ["sales.*"] }), "no table that it selects"),

@@ -27,7 +27,8 @@ pub fn try_pipeline(folder: &Path, source: &Memory, settings: &Value) -> Result<
     let mut all = json!({ "source": "shop", "sink": "file:out.jsonl" });
     all.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
     let settings: PipelineSettings = serde_json::from_value(all).map_err(wakeline_core::Error::usage)?;
-    Ok(Pipeline::new("out", &settings, folder, Arc::new(source.clone()))?.with_timing(quick()))
+    Ok(Pipeline::with_mirrors("out", &settings, folder, Arc::new(source.clone()), wakeline_postgres::open_mirror)?
+        .with_timing(quick()))
 }
 
 pub struct Rig {
@@ -144,12 +145,16 @@ pub fn replay(events: &[Value], table: &str) -> Rows {
     rows
 }
 
-/// Checks that the events rebuild every table, and hold every change in the log under one id of its own.
-pub fn assert_complete(events: &[Value], db: &Memory, exactly_once: bool) {
-    let state = db.state();
-    for (table, rows) in &state.rows {
+pub fn assert_rebuilds(events: &[Value], db: &Memory) {
+    for (table, rows) in &db.state().rows {
         assert_eq!(&replay(events, table), rows, "the rows of {table}");
     }
+}
+
+/// Checks that the events rebuild every table, and hold every change in the log under one id of its own.
+pub fn assert_complete(events: &[Value], db: &Memory, exactly_once: bool) {
+    assert_rebuilds(events, db);
+    let state = db.state();
     let mut delivered: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for event in events.iter().filter(|event| event["op"] != "t") {
         let (source, is_row) = (&event["source"], event["op"] == "r");

@@ -16,7 +16,7 @@ use wakeline_relay::{PipelineSettings, PipelineState, checkpoint};
 
 use crate::{
     memory::Memory,
-    rig::{Running, assert_complete, lines, replay, try_pipeline, wait_for},
+    rig::{Running, assert_complete, assert_rebuilds, lines, replay, try_pipeline, wait_for},
 };
 
 /// A sink and a store that nothing has used yet.
@@ -31,6 +31,20 @@ pub trait Subject: Sync {
     }
 
     fn is_exactly_once(&self) -> bool;
+
+    /// False if it keeps only each row's last state.
+    fn keeps_history(&self) -> bool {
+        true
+    }
+}
+
+async fn assert_delivered(subject: &dyn Subject, folder: &Path, db: &Memory) {
+    let events = subject.delivered(folder).await;
+    if subject.keeps_history() {
+        assert_complete(&events, db, subject.is_exactly_once())
+    } else {
+        assert_rebuilds(&events, db)
+    }
 }
 
 async fn wait_for_replica(subject: &dyn Subject, folder: &Path, db: &Memory) {
@@ -94,7 +108,7 @@ pub async fn survives_outages(subject: &dyn Subject, set_down: impl Fn(bool), is
     wait_for_replica(subject, folder.path(), &db).await;
     wait_for("the alert to end", async || pipeline.status().await.is_ok_and(|status| status.problem.is_none())).await;
     running.stop().await;
-    assert_complete(&subject.delivered(folder.path()).await, &db, subject.is_exactly_once());
+    assert_delivered(subject, folder.path(), &db).await;
 }
 
 /// The store that `settings` name compares before it swaps, even under a race, and holds 1,000 tables.

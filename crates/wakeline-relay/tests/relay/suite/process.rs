@@ -21,7 +21,7 @@ use wakeline_relay::{Mode, PipelineStatus};
 use super::Subject;
 use crate::{
     memory::Memory,
-    rig::{assert_complete, try_pipeline, wait_for},
+    rig::{try_pipeline, wait_for},
 };
 
 const JOB: &str = "WAKELINE_TEST_COPY";
@@ -108,7 +108,7 @@ impl Workload {
         let db = Clocked::new(self.began).db;
         let pipeline = try_pipeline(self.folder.path(), &db, &self.settings).unwrap();
         assert!(pipeline.run(Mode::Once, CancellationToken::new()).await.unwrap().caught_up);
-        assert_complete(&subject.delivered(self.folder.path()).await, &db, subject.is_exactly_once());
+        super::assert_delivered(subject, self.folder.path(), &db).await;
     }
 }
 

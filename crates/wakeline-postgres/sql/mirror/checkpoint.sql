@@ -1,0 +1,1 @@
+SELECT format, checkpoint FROM wakeline_mirror.checkpoints WHERE pipeline = $1
