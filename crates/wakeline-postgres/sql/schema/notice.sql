@@ -148,7 +148,8 @@ END $$;
 -- Never fails the application's DDL: whatever it misses, capture notices a little later.
 CREATE FUNCTION wakeline.on_ddl() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
 BEGIN
-    IF current_setting('wakeline.busy', true) = 'on' THEN
+    -- Wakeline's own functions mark their DDL with this harmless value. Only a superuser may give a function a custom setting.
+    IF current_setting('cursor_tuple_fraction') = '0.100001' THEN
         RETURN;
     ELSIF tg_event = 'sql_drop' THEN
         -- ALTER is seen again, finished, at ddl_command_end.
