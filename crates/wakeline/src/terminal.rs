@@ -171,7 +171,7 @@ pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
 
 /// Says which of the `known` names was probably meant, or lists them.
 pub fn suggest(unknown: &str, known: impl IntoIterator<Item = impl ToString>) -> String {
-    const MOST_LISTED: usize = 20;
+    const MOST_LISTED: usize = 50;
     let known: Vec<_> = known.into_iter().map(|name| name.to_string()).collect();
     let likeness = |name: &String| strsim::jaro_winkler(&unknown.to_lowercase(), &name.to_lowercase());
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {

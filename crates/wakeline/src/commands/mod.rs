@@ -1,5 +1,6 @@
 //! The command line. Each command is a module with an `Args` and its `execute`, and a line in each list here.
 
+mod adopt;
 mod changes;
 mod demo;
 mod init;

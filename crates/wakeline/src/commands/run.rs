@@ -12,6 +12,7 @@ use tracing::{error, info, warn};
 use wakeline_core::{Error, Feed, Result, units::parse_duration};
 use wakeline_relay::{Mode, Pipeline};
 
+use super::adopt::Adoption;
 use crate::{
     project::{Options, Project, Target},
     stop,
@@ -107,6 +108,12 @@ impl Args {
 
     /// Returns when the source has nothing left to do.
     async fn serve(&self, source: &Target, stop: CancellationToken) -> Vec<Result<()>> {
+        let mut adoption = Adoption::new(source);
+        if self.wants(Part::Capture) && self.once {
+            stop.run_until_cancelled(adoption.look()).await;
+        } else if self.wants(Part::Capture) {
+            tokio::spawn(stop.clone().run_until_cancelled_owned(adoption.keep_looking()));
+        }
         let mut tasks = Vec::new();
         if self.wants(Part::Relay) {
             let mode = if self.once { Mode::Once } else { Mode::Follow };

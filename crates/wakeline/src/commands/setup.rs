@@ -2,9 +2,9 @@
 
 use std::{fs, path::PathBuf};
 
-use wakeline_core::{Error, Result};
+use wakeline_core::{Error, Feed, Result};
 
-use super::plan::Consent;
+use super::{adopt::wildcards, plan::Consent};
 use crate::project::{Options, Project};
 
 /// Make the database match the file; never drops anything
@@ -80,7 +80,14 @@ pub struct Disable {
 impl Disable {
     pub async fn execute(self, options: &Options) -> Result<()> {
         let target = Project::open(options)?.only_target()?;
-        let plan = target.database.plan_disable(self.table.as_deref(), self.force).await?;
+        let mut plan = target.database.plan_disable(self.table.as_deref(), self.force).await?;
+        if self.table.is_some()
+            && [Feed::Capture, Feed::Track].iter().any(|&feed| !wildcards(&target.spec, feed).is_empty())
+        {
+            plan.notes.push(
+                "If a schema.* pattern in the file matches the table, the next `wakeline run` enables it again.".into(),
+            );
+        }
         self.consent.carry_out(&[(target, plan)], options, Error::failed).await
     }
 }
