@@ -179,21 +179,50 @@ impl Batch {
     }
 
     pub fn changes(&self) -> impl ExactSizeIterator<Item = Change<'_>> {
-        self.entries.iter().map(|(entry, commit)| {
-            let table = &self.tables[entry.table];
-            let row =
-                |RowId(first)| Row { cells: &self.cells[first as usize..][..table.columns.len()], text: &self.text };
-            Change {
-                op: entry.op,
-                table,
-                table_index: entry.table,
-                commit: &self.commits[*commit as usize],
-                sequence: entry.sequence,
-                before: entry.before.map(row),
-                after: entry.after.map(row),
-                knows_changed: entry.knows_changed,
+        (0..self.len()).map(|index| self.change(index))
+    }
+
+    #[inline]
+    pub fn change(&self, index: usize) -> Change<'_> {
+        let (entry, commit) = &self.entries[index];
+        let table = &self.tables[entry.table];
+        let row = |row| self.row(row, table.columns.len());
+        Change {
+            op: entry.op,
+            table,
+            table_index: entry.table,
+            commit: &self.commits[*commit as usize],
+            sequence: entry.sequence,
+            before: entry.before.map(row),
+            after: entry.after.map(row),
+            knows_changed: entry.knows_changed,
+        }
+    }
+
+    #[inline]
+    pub fn row(&self, RowId(first): RowId, columns: usize) -> Row<'_> {
+        Row { cells: &self.cells[first as usize..][..columns], text: &self.text }
+    }
+
+    /// Copies a change of another batch, with its table and commit.
+    pub fn push_change(&mut self, change: &Change<'_>) {
+        if self.last_commit() != Some(change.commit) {
+            self.push_commit(change.commit.clone());
+        }
+        let table = self.add_table(change.table);
+        let mut copy = |row: Row<'_>| {
+            let copy = self.start_row();
+            for column in 0..row.cells.len() {
+                self.push_value(row.value(column));
+                if row.is_changed(column) {
+                    self.mark_changed(copy, column);
+                }
             }
-        })
+            copy
+        };
+        let (before, after) = (change.before.map(&mut copy), change.after.map(&mut copy));
+        let Change { op, sequence, knows_changed, .. } = *change;
+        self.push(Entry { op, table, sequence, before, after, knows_changed });
     }
 }
 

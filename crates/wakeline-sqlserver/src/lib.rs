@@ -1,11 +1,29 @@
 //! SQL Server and Azure SQL as a source: the server's own CDC and Change Tracking, set up and read.
+//!
+//! T-SQL lives in `sql/` and only fetches or does. Decisions are made here.
 
 #[macro_use]
-pub mod sql;
+mod sql;
 
-pub mod driver;
-pub mod lsn;
-pub mod platform;
-pub mod pool;
-pub mod settings;
-pub mod store;
+mod admin;
+mod catalog;
+mod clock;
+mod database;
+mod driver;
+mod lsn;
+mod platform;
+mod pool;
+mod read;
+mod server;
+mod settings;
+mod store;
+
+use std::sync::Arc;
+
+use wakeline_core::{Result, Server};
+
+/// Takes a `sqlserver://` URL or an ADO.NET connection string. Nothing connects yet.
+pub fn open(url: &str) -> Result<Arc<dyn Server>> {
+    let login = driver::Login::new(settings::Settings::parse(url)?);
+    Ok(Arc::new(server::SqlServer { login: Arc::new(login) }))
+}

@@ -1,6 +1,7 @@
 //! Builds T-SQL from the files in `sql/`. Names and values get into a statement only through here.
 //!
-//! A file parses as it stands. Its holes are `[{name}]`, or `/*{name}*/` for what may be empty.
+//! A file parses as it stands. Its holes are `[{name}]` and `/*{name}*/`. A word that touches the second
+//! kind, as in `ON/*{state}*/`, is a sample that is replaced with it.
 
 use wakeline_core::TableName;
 
@@ -23,8 +24,13 @@ pub fn quote_table(name: &TableName) -> String {
 
 pub fn literal(text: &str) -> String {
     // T-SQL drops a backslash together with a line break after it, so keep the two apart.
-    let text = text.replace('\'', "''").replace("\\\n", "\\' + N'\n").replace("\\\r", "\\' + N'\r");
+    let join = "\\' + CAST(N'' AS nvarchar(max)) + N'";
+    let text = text.replace('\'', "''").replace("\\\n", &format!("{join}\n")).replace("\\\r", &format!("{join}\r"));
     format!("N'{text}'")
+}
+
+pub fn list(items: impl IntoIterator<Item = impl AsRef<str>>, separator: &str) -> String {
+    items.into_iter().map(|item| item.as_ref().to_owned()).collect::<Vec<_>>().join(separator)
 }
 
 pub fn hex(bytes: &[u8]) -> String {
@@ -48,8 +54,11 @@ pub fn fill(template: &str, parts: &[(&str, &str)]) -> String {
     let (mut sql, mut rest) = (String::new(), template);
     while let Some((before, after)) = rest.split_once('{') {
         let (name, after) = after.split_once('}').expect("a hole is closed");
-        let (open, close) = if before.ends_with('[') { (1, 1) } else { (2, 2) };
-        sql += &before[..before.len() - open];
+        let (before, close) = match before.strip_suffix("/*") {
+            Some(before) => (before.trim_end_matches(char::is_alphanumeric), 2),
+            None => (&before[..before.len() - 1], 1),
+        };
+        sql += before;
         sql += parts.iter().find(|(part, _)| *part == name).expect("every hole has a part").1;
         rest = &after[close..];
     }

@@ -22,8 +22,8 @@ IF OBJECT_ID(N'wakeline.instances') IS NULL
         last_column_id int NULL,        -- uncaptured columns up to this one were left out on purpose
         start_lsn binary(10) NULL,      -- where it began, before cleanup moved that
         began_empty bit NOT NULL DEFAULT 0, -- its new columns held only NULL when it began
-        replaced_id int NULL,           -- the instance that was drained and dropped for it,
-        replaced_lsn binary(10) NULL,   -- and that one's last change
+        replaced_id int NULL,           -- the instance that it took over from,
+        replaced_lsn binary(10) NULL,   -- and that one's last change, if it was drained and dropped
         PRIMARY KEY (object_id, create_date)
     );
 

@@ -179,7 +179,7 @@ impl Connection {
         result.map_err(|error| {
             let failure = Failure::from(error);
             // The driver reads a refused statement's reply to its end.
-            self.busy = failure.numbers.is_empty() || failure.error.is_transient();
+            self.busy = failure.numbers.is_empty() || self.client.has_open_batch();
             failure
         })
     }

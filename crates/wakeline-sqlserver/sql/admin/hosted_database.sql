@@ -1,0 +1,1 @@
+EXEC msdb.dbo.[{procedure}] @database;

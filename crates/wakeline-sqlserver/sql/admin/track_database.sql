@@ -1,0 +1,1 @@
+ALTER DATABASE [{database}] SET CHANGE_TRACKING = ON (/*{retention}*/AUTO_CLEANUP = ON);

@@ -1,0 +1,1 @@
+SELECT status FROM sys.dm_server_services WHERE servicename LIKE N'SQL Server Agent (%';

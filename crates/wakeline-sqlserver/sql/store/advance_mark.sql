@@ -1,0 +1,1 @@
+EXEC wakeline.advance_mark @id = @id, @serial = @serial;

@@ -1,0 +1,1 @@
+DELETE FROM wakeline.consumers WHERE feed = @feed;

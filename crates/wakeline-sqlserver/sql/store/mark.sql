@@ -1,0 +1,1 @@
+SELECT serial FROM wakeline.marks WHERE id = @id;

@@ -1,0 +1,105 @@
+//! Waits for the capture job to pass a moment.
+//!
+//! It has once it has stored a commit from after that moment, or once a scan that began after it found
+//! nothing. Empty scans share one row of the scan view, so the row's end must be seen to move twice.
+
+use std::time::Duration;
+
+use jiff::civil::DateTime;
+use serde::Deserialize;
+use tokio::time::{Instant, sleep};
+use wakeline_core::{Error, JobState, Result};
+
+use super::Poll;
+use crate::{
+    admin::jobs,
+    clock::Reading,
+    driver::{Connection, Failure},
+    lsn::Lsn,
+    platform::{Facts, Platform},
+};
+
+/// An idle capture job shows itself in `cdc.lsn_time_mapping` only every five minutes.
+const IDLE_SIGN: Duration = Duration::from_secs(330);
+
+#[derive(Debug, Deserialize)]
+pub struct Scan {
+    pub start_time: DateTime,
+    pub end_time: Option<DateTime>,
+    pub error_count: Option<i32>,
+    pub tran_count: Option<i64>,
+    pub command_count: Option<i64>,
+}
+
+impl Scan {
+    /// The finished scans, newest first. There are none without VIEW DATABASE STATE, and on some servers.
+    pub async fn recent(connection: &mut Connection) -> Result<Vec<Self>> {
+        Ok(Failure::optional(connection.rows(sql!("capture/scans"), &[]).await)?.unwrap_or_default())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tran_count == Some(0) && self.error_count.unwrap_or(0) == 0
+    }
+}
+
+impl Reading {
+    pub fn local(self) -> DateTime {
+        jiff::tz::Offset::UTC
+            .to_datetime(self.now)
+            .saturating_add(jiff::SignedDuration::from_mins(self.offset_minutes.into()))
+    }
+}
+
+pub async fn wait(connection: &mut Connection, patience: Duration) -> Result<Lsn> {
+    let first = Poll::read(connection).await?;
+    // A secondary cannot tell what the primary has committed.
+    if !first.writable {
+        return Ok(first.head.unwrap_or_default());
+    }
+    let (mut head, mut moved_at, mut pause) = (first.head, Instant::now(), Duration::from_millis(20));
+    let mut end_seen = None;
+    loop {
+        let scan = Scan::recent(connection).await?.into_iter().next();
+        let poll = Poll::read(connection).await?;
+        // A `datetime` is rounded to 1/300 s, and the offset may have changed while waiting.
+        let since = Reading { now: first.reading.now + Duration::from_millis(4), ..poll.reading }.local();
+        let is_later = |time: Option<DateTime>| time.is_some_and(|time| since < time && time <= poll.reading.local());
+        let is_drained = scan.as_ref().is_some_and(|scan| {
+            scan.is_empty() && (is_later(Some(scan.start_time)) || end_seen.is_some() && scan.end_time > end_seen)
+        });
+        if is_drained || poll.head > first.head && is_later(poll.head_time) {
+            return Ok(poll.head.unwrap_or_default());
+        }
+        end_seen = end_seen.or(scan.as_ref().and_then(|scan| scan.end_time).filter(|&end| is_later(Some(end))));
+        if poll.head != head {
+            (head, moved_at) = (poll.head, Instant::now());
+        }
+        if moved_at.elapsed() > patience {
+            stalled(connection, scan.is_some(), moved_at.elapsed()).await?;
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(250));
+    }
+}
+
+/// Fails with the likely cause, unless the job may only be slow to show itself.
+async fn stalled(connection: &mut Connection, sees_scans: bool, waited: Duration) -> Result<()> {
+    let facts = Facts::read(connection).await?;
+    let state = jobs::states(connection, &facts).await?.0;
+    let (cause, fix) = match state {
+        _ if jobs::is_agent_stopped(connection, &facts).await? => ("SQL Server Agent is not running", "start Agent"),
+        JobState::Stopped => ("the capture job is not running", "run `wakeline resume`, or EXEC sys.sp_cdc_start_job"),
+        JobState::Missing => {
+            ("there is no capture job", "let the guard repair it, or EXEC sys.sp_cdc_add_job N'capture'")
+        }
+        // The scheduler scans every 20 s, and two scans may be needed.
+        _ if facts.platform() == Platform::AzureDatabase && waited < Duration::from_secs(60) => return Ok(()),
+        _ if !sees_scans && waited < IDLE_SIGN => return Ok(()),
+        _ if !sees_scans => (
+            "the capture job is not running, or this login cannot see its scans",
+            "check the job, and GRANT VIEW DATABASE STATE to the login",
+        ),
+        _ => ("the capture job is not running, is failing, or waits for a replica", "run `wakeline doctor`"),
+    };
+    Err(Error::failed(format!("capture has made no progress for {} s: {cause}", waited.as_secs())).with_fix(fix))
+}
