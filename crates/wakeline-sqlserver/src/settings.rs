@@ -299,3 +299,62 @@ impl fmt::Display for Host {
         self.port.iter().try_for_each(|port| write!(f, ":{port}"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn password(user: &str, password: &'static str) -> SignIn {
+        SignIn::Password { user: user.into(), password: password.into() }
+    }
+
+    #[test]
+    fn strings_from_the_azure_portal_and_ssms_are_taken_as_printed() {
+        let portal = Settings::parse(
+            "Server=tcp:shop.database.windows.net,1433;Initial Catalog=shop;Persist Security Info=False;User ID=app;\
+             Password='a;''ü=b';MultipleActiveResultSets=False;Encrypt=True;TrustServerCertificate=False;Connection Timeout=30;",
+        )
+        .unwrap();
+        assert_eq!(portal.label(), "shop.database.windows.net:1433/shop");
+        assert_eq!((portal.sign_in, portal.connect_timeout_seconds), (password("app", "a;'ü=b"), 30));
+
+        let ssms = Settings::parse(
+            "Data Source=.\\SQLEXPRESS;Integrated Security=True;Pooling=False;Multiple Active Result Sets=False;\
+             Encrypt=Strict;Trust Server Certificate=True;Application Name=\"SQL Server Management Studio\";Command Timeout=0",
+        )
+        .unwrap();
+        assert_eq!(ssms.label(), "localhost\\SQLEXPRESS");
+        assert_eq!((ssms.sign_in, ssms.encrypt, ssms.trust_certificate), (SignIn::Integrated, Encrypt::Strict, true));
+    }
+
+    #[test]
+    fn urls_name_replicas_and_are_encrypted_and_verified_by_default() {
+        let url = "sqlserver://app:p%40ss@n1,n2:1444,n3\\SALES,[::1]:5/my%20db?ApplicationIntent=ReadOnly&multi_subnet_failover=yes";
+        let settings = Settings::parse(url).unwrap();
+        assert_eq!(settings.label(), "n1,n2:1444,n3\\SALES,[::1]:5/my db");
+        assert_eq!((settings.encrypt, settings.trust_certificate), (Encrypt::Mandatory, false));
+        assert_eq!((settings.read_only_intent, settings.multi_subnet_failover), (true, Some(true)));
+        assert!(!format!("{settings:?}").contains("p@ss"));
+        assert_eq!(settings.sign_in, password("app", "p@ss"));
+    }
+
+    #[test]
+    fn mistakes_are_refused_without_showing_the_password() {
+        for (text, cause) in [
+            ("sqlserver://a:hunter2@h/d?encript=false", "\"encript\" is not"),
+            ("sqlserver://a:hunter2@h/d?encrypt=maybe", "true or false or strict"),
+            ("sqlserver://a:x/hunter2@h/d", "malformed"),
+            ("sqlserver://a:1?hunter2=@h/d", "malformed"),
+            ("sqlserver://a:hunter2@h:99999", "host is malformed"),
+            ("sqlserver://h/d", "no login"),
+            ("sqlserver://a:hunter2@h?timezone=Mars", "known zone"),
+            ("Server=h;User=a;Password=x;hunter2=y", "one of the keys"),
+            ("Server=h;User=a;Password='hunter2", "malformed"),
+            ("Server=np:\\\\h\\pipe;User=a;Password=hunter2", "only TCP"),
+            ("Server=h;Authentication=Active Directory Interactive", "does not offer"),
+        ] {
+            let error = Settings::parse(text).unwrap_err().to_string();
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{text}: {error}");
+        }
+    }
+}

@@ -13,10 +13,10 @@ pub fn open(url: &str) -> Result<Arc<dyn Server>> {
     match split_scheme(url).map(|(scheme, rest)| (scheme.to_lowercase(), rest)) {
         Some((scheme, rest)) => match scheme.as_str() {
             "postgres" | "postgresql" => wakeline_postgres::open(&format!("postgres://{rest}")),
-            "sqlserver" | "mssql" => unavailable(&format!("sqlserver://{rest}")),
+            "sqlserver" | "mssql" => wakeline_sqlserver::open(&format!("sqlserver://{rest}")),
             _ => Err(unknown_kind()),
         },
-        None if keys.any(|key| SQL_SERVER_KEYS.contains(&key.as_str())) => unavailable(url),
+        None if keys.any(|key| SQL_SERVER_KEYS.contains(&key.as_str())) => wakeline_sqlserver::open(url),
         None if url.contains('=') => wakeline_postgres::open(url),
         None => Err(unknown_kind()),
     }
@@ -30,8 +30,4 @@ pub fn split_scheme(url: &str) -> Option<(&str, &str)> {
 fn unknown_kind() -> Error {
     Error::usage("the URL is for neither PostgreSQL nor SQL Server")
         .with_fix("start it with postgres:// or sqlserver://, or give a libpq or ADO.NET connection string")
-}
-
-fn unavailable(_url: &str) -> Result<Arc<dyn Server>> {
-    Err(Error::usage("this build has no engine for that URL"))
 }

@@ -98,7 +98,9 @@ impl Planner {
     async fn consumers(&mut self, catalog: &Catalog, feed: Feed, table: &Table) -> Result<Vec<Consumer>> {
         let all = if catalog.has_store { store::consumers(&mut self.connection).await? } else { Vec::new() };
         // A consumer keeps a renamed table's old name, so a name that no table has may be this one's.
-        let may_be = |name: &wakeline_core::TableName| *name == table.name || catalog.tables.iter().all(|other| other.name != *name);
+        let may_be = |name: &wakeline_core::TableName| {
+            *name == table.name || catalog.tables.iter().all(|other| other.name != *name)
+        };
         let reads = |it: &Consumer| it.feed == feed && (it.tables.is_empty() || it.tables.iter().any(may_be));
         Ok(all.iter().map(|(consumer, _)| consumer).filter(|it| reads(it)).cloned().collect())
     }

@@ -3,6 +3,8 @@
 mod cell;
 mod failure;
 mod login;
+#[cfg(test)]
+mod wire_examples;
 
 use mssql_tds::{
     connection::tds_client::{ExecuteOptions, ResultSet, StatementResult, TdsClient},

@@ -27,8 +27,9 @@ const VANISHED: &[u32] = &[207, 208, 22105];
 
 pub async fn read(database: &SqlDatabase, request: ReadRequest) -> Result<Box<dyn Reader>> {
     let mut state: State = from_stored(&request.after.detail)?;
-    let cursor =
-        |name: &wakeline_core::TableName| state.cursors.iter().find(|cursor| cursor.name == *name).cloned().ok_or_else(|| not_joined(name));
+    let cursor = |name: &wakeline_core::TableName| {
+        state.cursors.iter().find(|cursor| cursor.name == *name).cloned().ok_or_else(|| not_joined(name))
+    };
     state.cursors = request.tables.iter().map(cursor).collect::<Result<_>>()?;
     state.cursors.iter().for_each(|cursor| database.remember(&cursor.name, cursor.object_id));
     let pooled = database.pool.get().await?;
