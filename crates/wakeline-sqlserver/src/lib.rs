@@ -9,13 +9,13 @@ mod admin;
 mod catalog;
 mod clock;
 mod database;
-mod driver;
-mod lsn;
+pub mod driver;
+pub mod lsn;
 mod platform;
-mod pool;
+pub mod pool;
 mod read;
 mod server;
-mod settings;
+pub mod settings;
 mod store;
 
 use std::sync::Arc;

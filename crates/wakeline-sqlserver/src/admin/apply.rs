@@ -2,9 +2,13 @@
 
 use wakeline_core::{Feed, Plan, Result, SourceSpec, TableSettings};
 
-use super::{Planner, instance::Blueprint, jobs, prerequisites, switch_database, tracking};
+use super::{
+    Planner,
+    instance::{self, Blueprint},
+    jobs, prerequisites, switch_database, tracking,
+};
 use crate::{
-    catalog::{Catalog, Instance, Pattern, Scope, Table, same_name},
+    catalog::{Catalog, Column, Instance, Pattern, Scope, Table, same_name},
     platform::Platform,
     sql,
 };
@@ -41,20 +45,23 @@ pub(super) async fn plan(mut planner: Planner, spec: &SourceSpec) -> Result<Plan
     // Planned apart, because the checks and steps that depend on them come first.
     let (mut blueprints, mut adopted) = (Vec::<Blueprint>::new(), Vec::new());
     for &(table, wishes) in &captured {
-        let named =
-            wishes.instance.as_deref().map(|name| table.instances.iter().find(|it| same_name(&it.name, name, facts)));
-        let mut blueprint = match named.unwrap_or(table.current()) {
+        // A name in the configuration goes on meaning the instances that succeed the one that had it.
+        let instance = match &wishes.instance {
+            Some(name) => table
+                .current()
+                .filter(|it| instance::descends_from(it, name, facts))
+                .or_else(|| table.instances.iter().find(|it| same_name(&it.name, name, facts))),
+            None => table.current(),
+        };
+        if let Some(name) = &wishes.instance {
+            adopted.extend(table.instances.iter().filter(|it| it.record.is_none() && same_name(&it.name, name, facts)));
+        }
+        let mut blueprint = match instance {
             Some(instance) => {
-                adopted.extend(named.flatten().filter(|it| it.record.is_none()));
-                // The name in the configuration goes on meaning the instance that succeeded it.
-                let instance = table.current().filter(|it| it.replaces(instance)).unwrap_or(instance);
                 let Some(successor) = compare(&mut planner.plan, catalog, table, instance, wishes) else { continue };
                 successor
             }
-            None => match table.current().filter(|it| it.record.as_ref().is_some_and(|it| it.replaced_id.is_some())) {
-                Some(_) => continue,
-                None => Blueprint::first(&mut planner.plan, catalog, table, wishes),
-            },
+            None => Blueprint::first(&mut planner.plan, catalog, table, wishes),
         };
         blueprint.claim_name(&mut planner.plan, catalog, &blueprints);
         blueprints.push(blueprint);
@@ -117,8 +124,8 @@ fn compare<'a>(
     let differs = |wish: &Option<String>, actual: &Option<String>| {
         wish.as_ref().is_some_and(|wish| actual.as_ref().is_none_or(|actual| !same_name(wish, actual, &catalog.facts)))
     };
-    let listed = wishes.columns.as_ref().map(|names| super::instance::columns(plan, catalog, table, names));
-    let has_unlisted = |listed: &Vec<&crate::catalog::Column>| {
+    let listed = wishes.columns.as_ref().map(|names| instance::columns(plan, catalog, table, names));
+    let has_unlisted = |listed: &Vec<&Column>| {
         table
             .columns
             .iter()

@@ -7,6 +7,7 @@ use crate::{
     catalog::{Catalog, Column, Instance, Pattern, Table, column_name, same_name},
     driver::Param,
     lsn::Lsn,
+    platform::Facts,
     sql::{self, fill, quote},
 };
 
@@ -207,18 +208,31 @@ fn subject(table: &Table, instance: &str) -> Vec<(&'static str, Param)> {
     ]
 }
 
-/// `dbo_T` becomes `dbo_T_v2`, and that `dbo_T_v3`.
-fn next_name(name: &str) -> String {
-    let numbered = name.rsplit_once("_v").and_then(|(stem, number)| Some((stem, number.parse::<u16>().ok()?)));
+/// A name without its `_v2`, cut to leave room for another, and that number.
+fn stem(name: &str) -> (String, u16) {
+    let numbered = name.rsplit_once("_v").and_then(|(stem, number)| Some((stem, number.parse().ok()?)));
     let (stem, number) = numbered.unwrap_or((name, 1));
     let mut stem = stem.to_owned();
     while stem.encode_utf16().count() > MAX_NAME - 7 {
         stem.pop();
     }
+    (stem, number)
+}
+
+/// `dbo_T` becomes `dbo_T_v2`, and that `dbo_T_v3`.
+fn next_name(name: &str) -> String {
+    let (stem, number) = stem(name);
     format!("{stem}_v{}", u32::from(number) + 1)
 }
 
-/// Whether Wakeline may drop the instance. If not, says how to allow it.
+pub fn descends_from(instance: &Instance, name: &str, facts: &Facts) -> bool {
+    let ((own, own_number), (other, number)) = (stem(&instance.name), stem(name));
+    instance.record.as_ref().is_some_and(|record| record.replaced_id.is_some())
+        && same_name(&own, &other, facts)
+        && own_number > number
+}
+
+/// If Wakeline may not drop the instance: that, and how to allow it.
 pub fn foreign(table: &Table, instance: &Instance) -> Option<(String, String)> {
     let fix = format!(
         "drop it with sys.sp_cdc_disable_table, or hand it over: set instance = {:?} for {} and run `wakeline apply`",

@@ -86,14 +86,18 @@ pub async fn wait(connection: &mut Connection, patience: Duration) -> Result<Lsn
 async fn stalled(connection: &mut Connection, sees_scans: bool, waited: Duration) -> Result<()> {
     let facts = Facts::read(connection).await?;
     let state = jobs::states(connection, &facts).await?.0;
+    let interval = match jobs::settings(connection).await? {
+        _ if facts.platform() == Platform::AzureDatabase => 20,
+        jobs => jobs.and_then(|(capture, _)| capture?.pollinginterval).unwrap_or(0) as u64,
+    };
     let (cause, fix) = match state {
         _ if jobs::is_agent_stopped(connection, &facts).await? => ("SQL Server Agent is not running", "start Agent"),
         JobState::Stopped => ("the capture job is not running", "run `wakeline resume`, or EXEC sys.sp_cdc_start_job"),
         JobState::Missing => {
             ("there is no capture job", "let the guard repair it, or EXEC sys.sp_cdc_add_job N'capture'")
         }
-        // The scheduler scans every 20 s, and two scans may be needed.
-        _ if facts.platform() == Platform::AzureDatabase && waited < Duration::from_secs(60) => return Ok(()),
+        // Two scans may be needed.
+        _ if waited.as_secs() < 3 * interval => return Ok(()),
         _ if !sees_scans && waited < IDLE_SIGN => return Ok(()),
         _ if !sees_scans => (
             "the capture job is not running, or this login cannot see its scans",
