@@ -47,7 +47,7 @@ BEGIN
                (SELECT format('USING INDEX %I', i.relname) FROM pg_index x JOIN pg_class i ON i.oid = x.indexrelid
                 WHERE x.indrelid = leaf AND x.indisreplident), 'NOTHING') END
     INTO present FROM pg_class c WHERE c.oid = leaf AND c.relkind = 'r';
-    is_wanted := is_wanted AND wakeline.obstacle(leaf, needs_full) IS NULL;
+    is_wanted := is_wanted AND present IS NOT NULL AND wakeline.obstacle(leaf, needs_full) IS NULL;
 
     IF is_wanted AND present <> 'FULL' AND (needs_full OR present = 'NOTHING') THEN
         INSERT INTO wakeline.identities VALUES (leaf, present) ON CONFLICT DO NOTHING;

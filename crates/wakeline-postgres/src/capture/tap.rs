@@ -77,6 +77,11 @@ impl Tap {
 }
 
 impl Recent {
+    /// Whether this process is capturing, and has yet to announce the commit at `lsn`.
+    pub fn trails(&self, lsn: Lsn) -> bool {
+        self.server.is_some() && self.head < lsn
+    }
+
     /// A reader passes the server that it proved its bookmark against: after a failover, the tap is of another history.
     pub fn after(&self, server: &str, cursor: Cursor) -> Next {
         if self.server.as_deref() != Some(server) {

@@ -44,6 +44,8 @@ pub async fn fence(database: &PgDatabase, patience: Duration, expects_start: boo
         let progress: Progress =
             connection.row(sql!("source/progress"), params![marker.mark.after_lsn, marker.xid]).await?;
         if let Some(lsn) = progress.passed_at {
+            // The database shows a commit just before the tap does, and a reader here believes the tap.
+            _ = tokio::time::timeout(patience, commits.wait_for(|recent| !recent.trails(lsn))).await;
             return Ok(Fence::Passed(lsn));
         }
         if progress.position != position || progress.is_working {

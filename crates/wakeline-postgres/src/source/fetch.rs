@@ -24,11 +24,22 @@ use crate::{
 const SEGMENT_BYTES: usize = 2 << 20;
 const TRANSACTIONS: usize = 2000;
 
-/// A table that a reader wants.
+/// A table that a reader wants. Once renamed it can join again, and then each name gets its changes.
+#[derive(Default)]
 pub struct Wanted {
-    pub name: TableName,
-    /// Changes up to here are not wanted.
-    pub since: Cursor,
+    /// Each with the place up to which it wants no changes.
+    pub names: Vec<(TableName, Cursor)>,
+}
+
+impl Wanted {
+    fn since(&self) -> Cursor {
+        self.names.iter().map(|(_, since)| *since).min().expect("a wanted table has a name")
+    }
+
+    /// The names that want a change at `at`, each with its index.
+    pub fn names_at(&self, at: Cursor) -> impl Iterator<Item = (usize, &TableName)> {
+        self.names.iter().enumerate().filter(move |(_, (_, since))| at > *since).map(|(index, (name, _))| (index, name))
+    }
 }
 
 pub struct Fetcher {
@@ -114,7 +125,7 @@ impl Fetcher {
         let touched: BTreeSet<_> = segment.transactions.iter().flat_map(|transaction| &transaction.instances).collect();
         let mut script = String::new();
         for instance in touched.into_iter().filter_map(|id| self.instances.get(id)) {
-            let range = range(from.max(self.wanted[&instance.id].since), segment.end);
+            let range = range(from.max(self.wanted[&instance.id].since()), segment.end);
             let query = match self.feed {
                 Feed::Capture => Some(self.captured_rows(instance, &range)?),
                 Feed::Track => live
@@ -131,8 +142,12 @@ impl Fetcher {
         if !script.is_empty() {
             self.connection.send(&script)?;
         }
+        let sort = |failure: Failure| match failure.is("22") && !self.filter.is_empty() {
+            true => Error::usage(failure.error.message).with_fix("give a value of the column's type"),
+            false => failure.or_outdated(),
+        };
         for part in &mut segment.parts {
-            while let Some(row) = self.connection.copied_row().await.map_err(Failure::or_outdated)? {
+            while let Some(row) = self.connection.copied_row().await.map_err(sort)? {
                 part.rows.extend_from_slice(&row);
             }
         }
@@ -224,7 +239,7 @@ impl Fetcher {
             let find = |name: &str| instance.stored().find(|column| column.stored_as.as_deref() == Some(name));
             let column = find(name).or_else(|| find(&name.to_ascii_lowercase()));
             let column = column.ok_or_else(|| {
-                Error::usage(format!("the changes of {} have no column {name}", self.wanted[&instance.id].name))
+                Error::usage(format!("the changes of {} have no column {name}", self.wanted[&instance.id].names[0].0))
             })?;
             Ok(format!(" AND c.{} = {}", column.quoted_in_change_table(), literal(value)))
         };
@@ -244,19 +259,19 @@ impl Fetcher {
                 Err(Error::from(Gap { cause: cause.to_owned(), tables, after, until }))
             }
         };
-        let name = |id: &i32| self.wanted[id].name.clone();
+        let names = |id: &i32| self.wanted[id].names.iter().map(|(name, _)| name.clone());
         let present: BTreeSet<_> = states.iter().map(|state| state.id).collect();
         gap(
             "capture or tracking of it was disabled, which removed its changes",
-            self.wanted.keys().filter(|id| !present.contains(id)).map(name).collect(),
+            self.wanted.keys().filter(|id| !present.contains(id)).flat_map(names).collect(),
             None,
         )?;
-        let is_purged = |state: &&State| state.purged_lsn > from.max(self.wanted[&state.id].since).completed();
+        let is_purged = |state: &&State| state.purged_lsn > from.max(self.wanted[&state.id].since()).completed();
         let purged: Vec<_> = states.iter().filter(is_purged).collect();
         let until = purged.iter().map(|state| state.start_lsn.max(state.purged_lsn)).max();
         gap(
             "cleanup removed changes that had not been read",
-            purged.iter().map(|state| name(&state.id)).collect(),
+            purged.iter().flat_map(|state| names(&state.id)).collect(),
             until,
         )?;
 

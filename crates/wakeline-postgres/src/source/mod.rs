@@ -137,7 +137,7 @@ impl Source for PgDatabase {
         for name in request.tables {
             let Joined { instance, since } =
                 detail.table(&name).ok_or_else(|| Error::failed(format!("{name} has not joined the bookmark")))?;
-            wanted.entry(instance).or_insert(Wanted { name, since });
+            wanted.entry(instance).or_insert_with(Wanted::default).names.push((name, since));
         }
         let fetcher = Fetcher::new(self.pool.get().await?, request.feed, wanted, request.filter);
         Ok(Box::new(ChangeReader::new(fetcher, detail, request.batch_size, self.tap.subscribe())))

@@ -38,8 +38,8 @@ pub struct ChangeReader {
     server: Option<String>,
     has_nudged: bool,
     open: Option<Open>,
-    /// By instance, with the version that each is of.
-    layouts: HashMap<i32, (i32, Layout)>,
+    /// By instance and index of its name, with the version that each is of.
+    layouts: HashMap<(i32, usize), (i32, Layout)>,
     /// `None` while the tap will tell of the next commit.
     poll: Option<Duration>,
 }
@@ -101,7 +101,7 @@ impl ChangeReader {
                 };
                 mark.inspect(|mark| self.detail.add_mark(mark));
                 self.poll = self.poll.and(Some(*POLL.start()));
-                live.keys().for_each(|id| _ = self.layouts.remove(id));
+                self.layouts.retain(|(id, _), _| !live.contains_key(id));
                 (Arc::new(segment), live)
             }
         };
@@ -125,7 +125,7 @@ impl ChangeReader {
                 Item::Reset(index) => segment.resets[index].instance,
             };
             let wanted = &self.fetcher.wanted[&id];
-            let is_new = at > self.detail.seen.at && at > wanted.since;
+            let is_new = at > self.detail.seen.at && wanted.names_at(at).next().is_some();
             let gap = matches!(item, Item::Reset(index) if is_new && segment.resets[index].kind == ResetKind::Gap);
             if gap && batch.is_empty() {
                 return Err(self.gap_at(segment, at).into());
@@ -149,17 +149,21 @@ impl ChangeReader {
                     let mut input = Input(&rows[offset..]);
                     let head = Head::read(&mut input)?;
                     if is_new {
-                        let is_current = |(version, layout): &(i32, Layout)| {
-                            *version == instance.version && layout.until.is_none_or(|until| at < until)
-                        };
-                        if !self.layouts.get(&id).is_some_and(is_current) {
-                            let layout = match open.live.get(&id) {
-                                Some(table) => Layout::of_columns(&wanted.name, &table.columns),
-                                None => Layout::of_instance(&wanted.name, instance, at),
+                        let data = input.0;
+                        for (index, name) in wanted.names_at(at) {
+                            let is_current = |(version, layout): &(i32, Layout)| {
+                                *version == instance.version && layout.until.is_none_or(|until| at < until)
                             };
-                            self.layouts.insert(id, (instance.version, layout));
+                            if !self.layouts.get(&(id, index)).is_some_and(is_current) {
+                                let layout = match open.live.get(&id) {
+                                    Some(table) => Layout::of_columns(name, &table.columns),
+                                    None => Layout::of_instance(name, instance, at),
+                                };
+                                self.layouts.insert((id, index), (instance.version, layout));
+                            }
+                            input = Input(data);
+                            self.layouts[&(id, index)].1.push_change(batch, &head, &mut input, feed == Feed::Track)?;
                         }
-                        self.layouts[&id].1.push_change(batch, &head, &mut input, feed == Feed::Track)?;
                     } else {
                         head.skip_data(&mut input)?;
                     }
@@ -167,7 +171,7 @@ impl ChangeReader {
                 }
                 Item::Reset(index) if is_new => {
                     let op = if segment.resets[index].kind == ResetKind::Truncate { Op::Truncate } else { Op::Resync };
-                    Layout::of_columns(&wanted.name, &[]).push_reset(batch, op, at.1);
+                    wanted.names_at(at).for_each(|(_, name)| Layout::of_columns(name, &[]).push_reset(batch, op, at.1));
                 }
                 Item::Reset(_) => {}
             }
@@ -182,11 +186,12 @@ impl ChangeReader {
 
     fn gap_at(&self, segment: &Segment, at: Cursor) -> Gap {
         let (feed, wanted) = (self.fetcher.feed, &self.fetcher.wanted);
+        let names = |reset: &Reset| wanted[&reset.instance].names_at(at).map(|(_, name)| name.clone());
         let here: Vec<&Reset> =
-            segment.resets.iter().filter(|reset| reset.at == at && at > wanted[&reset.instance].since).collect();
+            segment.resets.iter().filter(|reset| reset.at == at && names(reset).next().is_some()).collect();
         Gap {
             cause: here[0].cause.clone(),
-            tables: here.iter().map(|reset| wanted[&reset.instance].name.clone()).collect(),
+            tables: here.iter().flat_map(|reset| names(reset)).collect(),
             after: here[0].after_lsn.map(|lsn| lsn.position(feed)),
             until: Some(at.0.position(feed)),
         }
