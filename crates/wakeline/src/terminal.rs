@@ -173,7 +173,11 @@ pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
 pub fn suggest(unknown: &str, known: impl IntoIterator<Item = impl ToString>) -> String {
     const MOST_LISTED: usize = 50;
     let known: Vec<_> = known.into_iter().map(|name| name.to_string()).collect();
-    let likeness = |name: &String| strsim::jaro_winkler(&unknown.to_lowercase(), &name.to_lowercase());
+    let likeness = |name: &String| {
+        // A table may have been typed without its schema.
+        let name = name.split_once('.').filter(|_| !unknown.contains('.')).map_or(&**name, |(_, table)| table);
+        strsim::jaro_winkler(&unknown.to_lowercase(), &name.to_lowercase())
+    };
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         None => "there are none".to_owned(),
         Some(nearest) if likeness(nearest) > 0.75 => format!("did you mean `{nearest}`?"),
