@@ -62,6 +62,7 @@ impl CatchUp {
     }
 
     fn check<'a>(&self, patient: &'a Patient) -> Result<&'a Primary> {
+        patient.require_rights()?;
         let primary = patient.primary()?;
         let touches_files = self.spill.is_some() || self.log_backup.is_some() || self.shrink_to.is_some();
         if touches_files && matches!(primary.driver, Driver::Engine | Driver::Scheduler) {
@@ -69,6 +70,8 @@ impl CatchUp {
                 .with_fix("leave out --spill-log, --log-backup and --shrink-to"))
         } else if primary.memo.paused_until.is_some_and(|until| until > patient.facts.now) {
             Err(Error::failed("capture is paused").with_fix("wakeline resume"))
+        } else if primary.driver == Driver::None {
+            Err(Error::failed("no table here has CDC, so there is no backlog"))
         } else {
             Ok(primary)
         }

@@ -6,7 +6,7 @@ use wakeline_core::{
 };
 
 use crate::{
-    Forecast, GuardSettings,
+    Forecast, GuardSettings, Mode,
     decide::{Backoff, Chain, format_minutes},
     forecast::expiry,
 };
@@ -27,6 +27,13 @@ pub fn diagnose(
     match &facts.primary {
         Some(primary) => {
             findings.extend(capture(primary, settings));
+            findings.extend(primary.unknown.iter().map(|unknown| match primary.driver {
+                // A guard that cannot see the jobs is not guarding.
+                Driver::Unknown if settings.mode == Mode::Repair && unknown.check == "capture" => {
+                    Finding { severity: Severity::Critical, ..unknown.clone() }
+                }
+                _ => unknown.clone(),
+            }));
             findings.extend(log(primary, forecast));
             findings.extend(retention(primary, forecast, settings));
             let recent = primary.gap.iter().filter(|gap| facts.now.duration_since(gap.at).as_secs_f64() < DAY);
@@ -79,14 +86,11 @@ fn capture(primary: &Primary, settings: &GuardSettings) -> Vec<Finding> {
         (.., Activity::Retrying) => {
             Some(Finding::critical("capture", "the job failed, and is waiting to retry").fix("read the job's history"))
         }
-        (.., Activity::Unknown) => Some(
-            Finding::unknown("capture", "this login cannot see whether the job runs")
-                .fix("let it read msdb's job tables: see the rights in docs/guard.md"),
-        ),
-        // If it should be running, starting it is a pending repair.
-        (.., Activity::Stopped) => None,
+        // The one is a pending repair, if it should be running, and the other is among `unknown`.
+        (.., Activity::Stopped | Activity::Unknown) => None,
     };
     let lag = match primary.progress.lag_seconds {
+        None if primary.unknown.iter().any(|unknown| unknown.check == "lag") => return state.into_iter().collect(),
         None => Finding::unknown("lag", "capture has stored no position to measure from"),
         Some(_) if primary.progress.caught_up => Finding::ok("lag", "caught up"),
         Some(lag) => {
@@ -144,7 +148,7 @@ fn retention(primary: &Primary, forecast: &Forecast, settings: &GuardSettings) -
     let mut findings = Vec::new();
     let memo = &primary.memo;
     match (primary.jobs.tuning.cleanup, memo.saved.cleanup) {
-        (None, None) if primary.driver != Driver::None => findings.push(
+        (None, None) if !matches!(primary.driver, Driver::None | Driver::Unknown) => findings.push(
             Finding::warning("retention", "there is no cleanup job, and no replica tells what its retention was")
                 .fix("set `retention` and run wakeline apply, or add the job with the retention that you want"),
         ),

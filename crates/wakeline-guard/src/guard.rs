@@ -114,16 +114,21 @@ impl Guard {
             ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             loop {
                 ticks.tick().await;
-                let report = self.look(false).await;
+                let report = self.tick().await;
                 self.alerts.follow(&report, false).await;
             }
         })
         .await;
     }
 
+    /// One tick that alerts nobody.
+    pub async fn tick(&mut self) -> Arc<Report> {
+        self.look(false).await
+    }
+
     /// One tick, whose alerts go out at once since no later tick will confirm them.
     pub async fn once(&mut self) -> Arc<Report> {
-        let report = self.look(false).await;
+        let report = self.tick().await;
         self.alerts.follow(&report, true).await;
         report
     }
@@ -135,22 +140,48 @@ impl Guard {
     }
 
     async fn look(&mut self, audit: bool) -> Arc<Report> {
+        let sights = join_all(self.servers.iter().map(|(watched, _)| Sight::of(watched))).await;
+        // Entries may share a node, so boosts are shared out among all of them.
+        let all: Vec<_> = sights.iter().flat_map(|sight| &sight.facts).map(|facts| facts.as_ref().ok()).collect();
+        let mut requests = share_boosts(&all, &self.settings).into_iter();
+
         let tick = Tick { settings: &self.settings, at: self.started.elapsed().as_secs_f64(), audit };
-        let servers = join_all(self.servers.iter_mut().map(|(watched, memories)| tick.server(watched, memories))).await;
+        let mut servers = Vec::new();
+        for ((watched, memories), sight) in self.servers.iter_mut().zip(sights) {
+            let requests = requests.by_ref().take(sight.facts.len()).collect();
+            servers.push(tick.server(watched, sight, requests, memories));
+        }
+        let servers = join_all(servers).await;
         let report = Arc::new(Report { at: Some(Timestamp::now()), servers });
         self.reports.send_replace(report.clone());
         report
     }
 }
 
-impl Tick<'_> {
-    async fn server(self, watched: &Watched, memories: &mut BTreeMap<String, Memory>) -> ServerReport {
-        let Survey { unreachable, mut wards } = watched.survey().await;
-        let looks: Vec<_> = wards.iter_mut().map(|ward| keeper::observe(ward.as_mut()).boxed()).collect();
-        let observed: Vec<_> = stream::iter(looks).buffered(AT_ONCE).collect().await;
-        let requests =
-            share_boosts(&observed.iter().map(|facts| facts.as_ref().ok()).collect::<Vec<_>>(), self.settings);
+/// A server's databases, and a first look at each.
+struct Sight {
+    survey: Survey,
+    facts: Vec<Result<Facts>>,
+}
 
+impl Sight {
+    async fn of(watched: &Watched) -> Self {
+        let mut survey = watched.survey().await;
+        let looks: Vec<_> = survey.wards.iter_mut().map(|ward| keeper::observe(ward.as_mut()).boxed()).collect();
+        let facts = stream::iter(looks).buffered(AT_ONCE).collect().await;
+        Self { survey, facts }
+    }
+}
+
+impl Tick<'_> {
+    async fn server(
+        self,
+        watched: &Watched,
+        sight: Sight,
+        requests: Vec<Request>,
+        memories: &mut BTreeMap<String, Memory>,
+    ) -> ServerReport {
+        let Sight { survey: Survey { unreachable, wards }, facts: observed } = sight;
         let severity = if wards.is_empty() { Severity::Critical } else { Severity::Warning };
         let silent = |(host, error): &(String, Error)| failure(severity, "host", error).about(host);
         let mut report = ServerReport { name: watched.name.clone(), ..ServerReport::default() };

@@ -48,6 +48,15 @@ impl Patient {
         label(self.ward.as_ref())
     }
 
+    /// The database's name, with nothing to tell it from a namesake.
+    pub fn database(&self) -> &str {
+        self.ward.database()
+    }
+
+    pub fn has_standbys(&self) -> bool {
+        !self.facts.standbys.is_empty()
+    }
+
     pub fn primary(&self) -> Result<&Primary> {
         primary(&self.facts)
     }
@@ -76,9 +85,18 @@ impl Patient {
 
     /// Carries out a request, with whatever else the primary's jobs need for it.
     pub async fn ask(&mut self, settings: &GuardSettings, request: Request) -> Result<()> {
+        self.require_rights()?;
         let mut keeper = Keeper::default();
         self.facts = keeper.repair(self.ward.as_mut(), self.facts.clone(), settings, request).await?;
         self.first_failure(&keeper, settings, request).map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn require_rights(&self) -> Result<()> {
+        let primary = self.primary()?;
+        match primary.unknown.first().filter(|_| primary.driver == Driver::Unknown) {
+            Some(unknown) => Err(Error { fix: unknown.fix.clone(), ..Error::failed(&unknown.what) }),
+            None => Ok(()),
+        }
     }
 
     /// Why the primary's jobs are not yet as `request` would have them, if a repair failed.

@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use wakeline_core::health::{Entry, Facts, Finding, Severity};
+use wakeline_core::{
+    Error,
+    health::{Entry, Facts, Finding, Severity},
+};
 
 use crate::{Estimate, Forecast};
 
@@ -47,6 +50,16 @@ impl Report {
                 database.findings.iter().map(move |finding| (server, Some(database), finding))
             }))
         })
+    }
+
+    /// The first reason for which a database is missing from the report, or has no facts.
+    pub fn blindness(&self) -> Option<Error> {
+        let (server, database, finding) = self.findings().find(|(_, _, finding)| match finding.check.as_str() {
+            "host" => finding.severity == Severity::Critical,
+            check => check == "access" || check == "primary",
+        })?;
+        let error = Error { fix: finding.fix.clone(), ..Error::failed(&finding.what) };
+        Some(error.context(database.map_or(&server.name, |database| &database.name)))
     }
 
     pub fn worst(&self) -> Severity {

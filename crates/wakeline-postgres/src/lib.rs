@@ -9,6 +9,7 @@ mod sql;
 mod admin;
 mod capture;
 mod connection;
+mod guard;
 mod instance;
 mod lsn;
 mod mirror;

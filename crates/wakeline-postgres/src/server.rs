@@ -8,11 +8,12 @@ use std::{
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
-use wakeline_core::{Database, Result, Server};
+use wakeline_core::{Database, Result, Server, health::Guarded};
 
 use crate::{
     capture::{self, Tap},
     connection::{Connection, Host, Pool, Purpose, Settings},
+    guard::Replicas,
     source::SnapshotMarks,
 };
 
@@ -74,6 +75,10 @@ impl Server for PgServer {
 
     fn database(&self, name: &str) -> Arc<dyn Database> {
         self.open_database(name)
+    }
+
+    fn guarded(&self) -> Option<Arc<dyn Guarded>> {
+        Some(Arc::new(Replicas::new(self.settings.clone())))
     }
 }
 

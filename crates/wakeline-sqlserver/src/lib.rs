@@ -10,6 +10,7 @@ mod catalog;
 mod clock;
 mod database;
 pub mod driver;
+mod guard;
 pub mod lsn;
 mod platform;
 pub mod pool;
@@ -20,6 +21,7 @@ mod store;
 
 use std::sync::Arc;
 
+pub use guard::watchdog;
 use wakeline_core::{Result, Server};
 
 /// Takes a `sqlserver://` URL or an ADO.NET connection string. Nothing connects yet.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::Deserialize;
-use wakeline_core::{Database, Result, Server};
+use wakeline_core::{Database, Result, Server, health::Guarded};
 
-use crate::{database::SqlDatabase, driver::Login, pool::Pool};
+use crate::{database::SqlDatabase, driver::Login, guard::Replicas, pool::Pool};
 
 pub struct SqlServer {
     pub login: Arc<Login>,
@@ -33,5 +33,9 @@ impl Server for SqlServer {
 
     fn database(&self, name: &str) -> Arc<dyn Database> {
         Arc::new(SqlDatabase::new(self.login.clone(), name))
+    }
+
+    fn guarded(&self) -> Option<Arc<dyn Guarded>> {
+        Some(Arc::new(Replicas(self.login.clone())))
     }
 }

@@ -20,7 +20,7 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() => {
             anstream::eprint!("{}", terminal::hide_secret_arguments(error.render().ansi().to_string()));
-            return ExitCode::from(2);
+            return ExitCode::from(Cli::usage_code());
         }
         Err(help) => help.exit(),
     };

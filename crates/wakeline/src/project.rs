@@ -85,6 +85,8 @@ pub struct Project {
     pub servers: Vec<WholeServer>,
     /// The file as it was read, or defaults under `--url`.
     pub config: Config,
+    /// The file's folder. There is none under `--url`.
+    pub folder: Option<PathBuf>,
 }
 
 impl Project {
@@ -109,12 +111,12 @@ impl Project {
                 (Vec::new(), vec![WholeServer { name: server.label(), server, databases: None, exclude: Vec::new() }])
             }
         };
-        Ok(Self { sources, servers, config: Config::default() })
+        Ok(Self { sources, servers, config: Config::default(), folder: None })
     }
 
     fn from_file(path: &Path) -> Result<Self> {
-        let mut project = Self { sources: Vec::new(), servers: Vec::new(), config: config::read(path)? };
-        let Self { sources, servers, config } = &mut project;
+        let mut project = Self { sources: Vec::new(), servers: Vec::new(), config: config::read(path)?, folder: None };
+        let Self { sources, servers, config, .. } = &mut project;
         let within = |kind: &str, name: &str| {
             let section = format!("{}, [{kind}.{name}]", path.display());
             move |error: Error| error.context(&section)
@@ -153,6 +155,7 @@ impl Project {
             return Err(Error::usage(format!("{} has no [source] and no [server] section", path.display()))
                 .with_fix("write it afresh with `wakeline init --url URL --force`"));
         }
+        project.folder = Some(folder.to_owned());
         Ok(project)
     }
 

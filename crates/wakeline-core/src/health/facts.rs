@@ -1,9 +1,9 @@
 //! How one database stands at one moment. A figure that the engine or the login cannot give is `None`.
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Memo, Tuning};
+use super::{Finding, Memo, Tuning};
 use crate::{Feed, Position, Problem};
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -34,6 +34,8 @@ pub struct Primary {
     /// The latest stretch of history that was lost.
     pub gap: Option<RecordedGap>,
     pub failover_slot: Option<FailoverSlot>,
+    /// The checks that the login lacks the rights for, each with its grant.
+    pub unknown: Vec<Finding>,
 }
 
 /// What fills the change tables.
@@ -51,6 +53,8 @@ pub enum Driver {
     Engine,
     /// Nothing, and rightly so: no table is captured.
     None,
+    /// The login may not see the jobs, so nothing can be repaired.
+    Unknown,
 }
 
 /// One replica's jobs.
@@ -191,7 +195,7 @@ pub struct StandbySlots {
     pub stale_failover_slot: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Slot {
     /// `None` while it is being made.
     pub position: Option<Position>,

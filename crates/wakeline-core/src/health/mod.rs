@@ -7,8 +7,6 @@ mod facts;
 mod finding;
 mod memo;
 
-use std::time::Duration;
-
 pub use action::*;
 use async_trait::async_trait;
 pub use facts::*;
@@ -22,11 +20,6 @@ use crate::{Error, Result};
 pub trait Guarded: Send + Sync {
     /// Asks every host at once which CDC databases it has, and in what role. `only` narrows that to one name.
     async fn survey(&self, only: Option<&str>) -> Survey;
-
-    /// A script that repairs jobs from inside the server, where no daemon may run.
-    fn watchdog(&self, _every: Duration, _install_in: &str) -> Result<String> {
-        Err(Error::usage("only SQL Server has Agent jobs for a watchdog to repair"))
-    }
 }
 
 #[derive(Default)]

@@ -47,7 +47,7 @@ pub fn is_settled(primary: &Primary) -> bool {
 
 pub fn boost_would_help(now: Timestamp, primary: &Primary, memo: &Memo) -> bool {
     !primary.progress.caught_up
-        && !matches!(primary.driver, Driver::LogReader | Driver::None)
+        && !matches!(primary.driver, Driver::LogReader | Driver::None | Driver::Unknown)
         && !matches!(primary.obstacle, Some(Obstacle::NoRunner(_) | Obstacle::WaitingForReplica(_)))
         && memo.paused_until.is_none_or(|until| until <= now)
 }

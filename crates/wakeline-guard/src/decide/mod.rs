@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 pub use backoff::Backoff;
 use jiff::Timestamp;
 pub(crate) use retention::consumer_limit;
-use wakeline_core::health::{Action, Facts, Obstacle};
+use wakeline_core::health::{Action, Driver, Facts, Obstacle};
 
 use crate::GuardSettings;
 
@@ -64,7 +64,7 @@ pub enum Request {
 
 pub fn decide(facts: &Facts, settings: &GuardSettings, request: Request) -> Vec<Chain> {
     let mut chains = Vec::new();
-    if let Some(primary) = &facts.primary {
+    if let Some(primary) = facts.primary.as_ref().filter(|primary| primary.driver != Driver::Unknown) {
         let memo = memo::next(facts, primary, settings, request);
         chains.push(jobs::on_primary(facts.now, primary, &memo, settings));
         chains.push(retention::outside_jobs(primary, &memo, settings));

@@ -204,5 +204,5 @@ BEGIN
     DROP PUBLICATION IF EXISTS wakeline;
     DROP SCHEMA cdc, wakeline CASCADE;
     -- Last, since no rollback would bring it back.
-    PERFORM pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = slot;
+    PERFORM pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name IN (slot, slot || '_failover');
 END $$;

@@ -30,6 +30,7 @@ const SCHEMA: &str = concat!(
     sql!("schema/cleanup"),
     sql!("schema/continuity"),
     sql!("schema/views"),
+    sql!("guard/tables"),
 );
 
 #[derive(Deserialize)]

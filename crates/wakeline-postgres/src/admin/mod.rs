@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use wakeline_core::{Admin, CatalogTable, Error, Evolve, Feed, Plan, Result, SourceSpec, Status, TableName};
 
-use crate::{connection::Connection, names::narrow, server::PgDatabase};
+use crate::{connection::Connection, guard::Replicas, names::narrow, server::PgDatabase};
 
 /// What the server and the login allow.
 #[derive(Deserialize)]
@@ -110,6 +110,9 @@ impl Admin for PgDatabase {
                 .script(&step.sql)
                 .await
                 .map_err(|failure| Error::from(failure).context(format!("cannot {}", step.summary)))?;
+        }
+        if connection.value("SELECT to_regnamespace('wakeline') IS NULL", &[]).await? {
+            Replicas::new(self.pool.settings.clone()).drop_standby_slots(&self.pool.database).await;
         }
         Ok(())
     }

@@ -148,7 +148,7 @@ impl Runner<'_> {
     }
 
     async fn session(&mut self, host: &Host, control: &mut Connection) -> Result<()> {
-        control.execute("SELECT wakeline.evict_capture()", &[]).await?;
+        control.execute("SELECT wakeline.evict_capture(), wakeline.adopt_failover_slot()", &[]).await?;
         let job: Job = control.row(sql!("capture/job"), &[]).await?;
         let (extent, extents) = watch::channel(Extent::default());
         if !job.started {

@@ -3,6 +3,7 @@
 mod adopt;
 mod changes;
 mod demo;
+mod guard;
 mod init;
 mod plan;
 mod resync;
@@ -47,6 +48,13 @@ enum Command {
     Run(run::Args),
     Changes(changes::Args),
     Status(status::Args),
+    Doctor(guard::doctor::Args),
+    CatchUp(guard::catch_up::Args),
+    Journal(guard::journal::Args),
+    Pause(guard::manual::Pause),
+    Resume(guard::manual::Resume),
+    Consumers(guard::manual::Consumers),
+    WatchdogSql(guard::watchdog::Args),
     Resync(resync::Args),
     Rewind(rewind::Args),
     Verify(verify::Args),
@@ -72,6 +80,13 @@ impl Cli {
             Command::Run(args) => args.execute(options).await?,
             Command::Changes(args) => args.execute(options).await?,
             Command::Status(args) => args.execute(options).await?,
+            Command::Doctor(args) => return Ok(args.execute(options).await),
+            Command::CatchUp(args) => args.execute(options).await?,
+            Command::Journal(args) => args.execute(options).await?,
+            Command::Pause(args) => args.execute(options).await?,
+            Command::Resume(args) => args.execute(options).await?,
+            Command::Consumers(args) => args.execute(options).await?,
+            Command::WatchdogSql(args) => args.execute()?,
             Command::Resync(args) => args.execute(options).await?,
             Command::Rewind(args) => args.execute(options).await?,
             Command::Verify(args) => args.execute(options).await?,
@@ -86,6 +101,16 @@ impl Cli {
             Command::Schema => terminal::write(config::SCHEMA)?,
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// The exit code for arguments that do not parse.
+    pub fn usage_code() -> u8 {
+        let matches = Self::command().ignore_errors(true).try_get_matches();
+        if matches.is_ok_and(|matches| matches.subcommand_name() == Some("doctor")) {
+            guard::doctor::UNKNOWN
+        } else {
+            2
+        }
     }
 
     /// Only `run` tells its story in the log. The others print theirs.

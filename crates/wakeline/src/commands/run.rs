@@ -1,4 +1,4 @@
-//! `run`: starts each source's jobs and pipelines, and decides when the process ends.
+//! `run`: starts each source's jobs and pipelines, and the guard, and decides when the process ends.
 //!
 //! A failure stops no more than it must. A pipeline stops alone, and a source's jobs take its pipelines
 //! with them. The process ends once no source has anything left to do, with the worst outcome among them.
@@ -10,9 +10,10 @@ use tokio::{task::JoinHandle, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 use wakeline_core::{Error, Feed, Result, units::parse_duration};
+use wakeline_guard::Guard;
 use wakeline_relay::{Mode, Pipeline};
 
-use super::adopt::Adoption;
+use super::{adopt::Adoption, guard};
 use crate::{
     project::{Options, Project, Target},
     stop,
@@ -100,10 +101,43 @@ impl Args {
             }
             work.push(self.serve(source, stop_source));
         }
-        let mut outcomes = join_all(work).await.concat();
+        let work = async { join_all(work).await.concat() };
+        let mut outcomes = match self.wants(Part::Guard) {
+            true => self.guard_during(work, project, stop).await,
+            false => work.await,
+        };
         stop_jobs.cancel();
         outcomes.extend(join_all(jobs.into_iter().map(finish)).await);
         worst(outcomes)
+    }
+
+    /// Guards for as long as `work` lasts, or until `stop` if there are whole servers to guard.
+    async fn guard_during(
+        &self,
+        work: impl Future<Output = Vec<Result<()>>>,
+        project: &Project,
+        stop: &CancellationToken,
+    ) -> Vec<Result<()>> {
+        let state = project.folder.as_ref().map(|folder| folder.join(".wakeline/guard/alerts.json"));
+        let mut guard = match Guard::new(project.config.guard.clone(), guard::watched(project), state.as_deref()) {
+            Ok(guard) => guard,
+            Err(error) => return vec![Err(error)],
+        };
+        if self.once {
+            // The first tick restarts whatever the work is waiting for. The last sees how things were left.
+            let (mut outcomes, _) = tokio::join!(work, stop.run_until_cancelled(guard.tick()));
+            let report = stop.run_until_cancelled(guard.once()).await;
+            if outcomes.iter().all(Result::is_ok) {
+                outcomes.extend(report.and_then(|report| report.blindness()).map(Err));
+            }
+            return outcomes;
+        }
+        let stop_guard = stop.child_token();
+        let work = async {
+            let _stop_guard = project.servers.is_empty().then(|| stop_guard.clone().drop_guard());
+            work.await
+        };
+        tokio::join!(work, guard.run(stop_guard.clone())).0
     }
 
     /// Returns when the source has nothing left to do.

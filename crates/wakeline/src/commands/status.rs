@@ -12,10 +12,13 @@ use serde::Serialize;
 use serde_json::json;
 use wakeline_core::{
     ConsumerStatus, Error, JobState, Result, Status,
+    health::{Finding, Severity},
     units::{format_bytes, format_seconds},
 };
+use wakeline_guard::{DatabaseReport, Forecast, Guard};
 use wakeline_relay::{PipelineState, PipelineStatus};
 
+use super::guard;
 use crate::{
     project::{Options, Project, Target},
     terminal::{self, DIM, GREEN, RED, YELLOW, align, clip, count, escape, list, paint, paragraph},
@@ -82,6 +85,8 @@ struct Report {
     #[serde(flatten)]
     status: Status,
     pipelines: Vec<PipelineStatus>,
+    forecast: Forecast,
+    paused_until: Option<Timestamp>,
     /// What kept the report from being whole.
     #[serde(skip)]
     failure: Option<Error>,
@@ -103,6 +108,18 @@ impl Report {
         }
         report.state = report.state.max(report.judge());
         report
+    }
+
+    fn add_forecast(&mut self, guarded: &DatabaseReport) {
+        self.forecast = guarded.forecast;
+        self.paused_until = guarded
+            .facts
+            .as_ref()
+            .and_then(|facts| facts.primary.as_ref()?.memo.paused_until.filter(|until| *until > facts.now));
+        let is_pressing = |it: &Finding| matches!(&*it.check, "log" | "consumer") && it.severity >= Severity::Warning;
+        if guarded.findings.iter().any(is_pressing) {
+            self.state = self.state.max(State::Warning);
+        }
     }
 
     fn fail(&mut self, error: Error) {
@@ -159,6 +176,14 @@ impl Report {
         if self.state == State::Off {
             lines.push(warn("nothing is enabled here yet; `wakeline apply` sets it up"));
         }
+        lines.extend(
+            self.paused_until.map(|until| warn(&format!("paused until {until:.0}; `wakeline resume` ends it"))),
+        );
+        let deadlines =
+            [(self.forecast.log_full_in, "the log fills"), (self.forecast.unread_expires_in, "unread changes expire")];
+        let deadlines =
+            deadlines.iter().filter_map(|(left, what)| Some(format!("{what} in {}", format_seconds((*left)?))));
+        lines.extend(deadlines.map(|text| paragraph("  ·", &text)));
         for table in status.tables.iter().filter(|table| !table.drift.is_empty()) {
             lines.push(warn(&format!("{} has drifted: {}; see `wakeline evolve`", table.name, table.drift.join("; "))));
         }
@@ -213,7 +238,19 @@ async fn gather(project: &Project) -> Vec<Report> {
             }
         }
     }
-    reports.extend(join_all(targets.into_iter().map(Report::of)).await);
+    let examined = in_time(Guard::examine(&project.config.guard, guard::watched(project), false));
+    let (found, examined) = tokio::join!(join_all(targets.into_iter().map(Report::of)), examined);
+    reports.extend(found);
+    for server in examined.iter().flat_map(|examined| &examined.servers) {
+        let whole = project.servers.iter().find(|whole| whole.name == server.name).map(|whole| whole.server.label());
+        for database in &server.databases {
+            let is_it = |report: &&mut Report| {
+                report.status.database == database.name
+                    && (report.source == server.name || whole.as_ref() == Some(&report.server))
+            };
+            reports.iter_mut().filter(is_it).for_each(|report| report.add_forecast(database));
+        }
+    }
     reports.sort_by_key(|report| Reverse((report.state, report.status.lag_seconds.map(|lag| lag as u64))));
     reports
 }

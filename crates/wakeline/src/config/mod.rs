@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 use wakeline_core::{JobSettings, SourceSpec, TableSettings, units::deserialize_duration};
+use wakeline_guard::GuardSettings;
 use wakeline_relay::PipelineSettings;
 
 pub use read::read;
@@ -21,6 +22,7 @@ pub struct Config {
     pub source: BTreeMap<String, SourceConfig>,
     pub pipeline: BTreeMap<String, PipelineSettings>,
     pub server: BTreeMap<String, ServerConfig>,
+    pub guard: GuardSettings,
 }
 
 #[derive(Deserialize)]

@@ -1,0 +1,1 @@
+EXEC sys.sp_releaseapplock @Resource = N'wakeline guard', @LockOwner = N'Session';
