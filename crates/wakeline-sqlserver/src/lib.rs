@@ -29,12 +29,3 @@ pub fn open(url: &str) -> Result<Arc<dyn Server>> {
     let login = driver::Login::new(settings::Settings::parse(url)?);
     Ok(Arc::new(server::SqlServer { login: Arc::new(login) }))
 }
-
-/// A plain client, with which tests set up and inspect a server.
-pub mod client {
-    pub use crate::{
-        driver::{Failure, Login},
-        pool::Pool,
-        settings::Settings,
-    };
-}

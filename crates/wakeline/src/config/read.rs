@@ -86,6 +86,7 @@ fn explain(message: &str) -> Error {
             "a boolean" => "true or false, without quotes",
             "a string" => "text in quotes",
             "i32" | "i64" | "u32" | "u64" | "usize" => "a whole number, without quotes",
+            other if other.starts_with("a nonzero") => "a whole number above 0, without quotes",
             other if other == "a map" || other.starts_with("struct ") => "a section with a name in brackets",
             other => other,
         };
