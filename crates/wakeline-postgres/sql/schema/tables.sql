@@ -160,8 +160,12 @@ CREATE TABLE wakeline.consumers (
 );
 
 -- The last 32 scans and errors. Unlogged: they start afresh after a crash or a failover.
+-- Their sequences are logged, since an unlogged one can be unreadable on a promoted standby (seen on 16).
+CREATE SEQUENCE wakeline.scan_ids;
+CREATE SEQUENCE wakeline.error_ids;
+
 CREATE UNLOGGED TABLE wakeline.scans (
-    session_id       bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    session_id       bigint PRIMARY KEY DEFAULT nextval('wakeline.scan_ids'),
     start_time       timestamptz NOT NULL,
     end_time         timestamptz NOT NULL,
     start_lsn        pg_lsn NOT NULL,
@@ -173,7 +177,7 @@ CREATE UNLOGGED TABLE wakeline.scans (
 );
 
 CREATE UNLOGGED TABLE wakeline.errors (
-    id            bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id            bigint PRIMARY KEY DEFAULT nextval('wakeline.error_ids'),
     entry_time    timestamptz NOT NULL DEFAULT clock_timestamp(),
     start_lsn     pg_lsn,
     error_message text NOT NULL
