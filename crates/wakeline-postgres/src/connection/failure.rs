@@ -36,7 +36,9 @@ impl Failure {
             ("28", _) => Error::usage(message).with_fix("check the user in the URL, and the server's pg_hba.conf"),
             (_, "3D000") => Error::usage(message).with_fix("check the database name in the URL"),
             (_, "3F000") if message.contains("wakeline") || message.contains("cdc") => not_set_up(),
-            (_, "42P01") if message.contains("wakeline.capture") => not_set_up(),
+            (_, "42P01") if message.contains("wakeline.capture") || message.contains("wakeline.instances") => {
+                not_set_up()
+            }
             // Lost connections, deadlocks, shutdowns; a demoted server; too many connections; a busy lock or slot.
             ("08" | "40" | "57", _) | (_, "25006" | "53300" | "55P03" | "55006") => Error::transient(message),
             _ => Error { fix: hint, ..Error::failed(message) },

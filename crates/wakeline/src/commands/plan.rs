@@ -55,7 +55,7 @@ impl Consent {
         if self.dry_run {
             return Ok(());
         }
-        plans.iter().try_for_each(|(target, plan)| print(outline(target, plan)))?;
+        plans.iter().try_for_each(|(target, plan)| print(outline(target, plan, self.yes)))?;
         self.confirm(plans.iter().flat_map(|(_, plan)| &plan.steps).filter_map(|step| step.warning.as_deref()))?;
         for (target, plan) in plans.iter().filter(|(_, plan)| !plan.steps.is_empty()) {
             target.database.execute(plan).await.map_err(|error| error.context(&target.name))?;
@@ -80,12 +80,15 @@ impl Consent {
     }
 }
 
-fn outline(target: &Target, plan: &Plan) -> String {
+/// Warnings that were not agreed to beforehand come with the question instead.
+fn outline(target: &Target, plan: &Plan, with_warnings: bool) -> String {
     let size = if plan.steps.is_empty() { "nothing to do".to_owned() } else { count(plan.steps.len(), "step") };
     let mut lines = vec![format!("{}: {size}", paint(BOLD, escape(&target.name)))];
     for step in &plan.steps {
         lines.push(paragraph("  -", &step.summary));
-        lines.extend(step.warning.iter().map(|warning| paragraph(&paint(YELLOW, "    !"), warning)));
+        lines.extend(
+            step.warning.iter().filter(|_| with_warnings).map(|warning| paragraph(&paint(YELLOW, "    !"), warning)),
+        );
     }
     lines.extend(plan.notes.iter().map(|note| paragraph(&paint(YELLOW, "  note:"), note)));
     lines.join("\n") + "\n"

@@ -189,8 +189,18 @@ async fn relay(pipeline: Pipeline, mode: Mode, stop: CancellationToken) -> Resul
     Ok(())
 }
 
-/// Waits until all that has been committed is captured.
+/// Waits until all that has been committed is captured, riding out a short outage as pipelines do.
 async fn fence(source: &Target) -> Result<()> {
+    for pause in [1, 2, 3, 4].map(Duration::from_secs) {
+        match try_fence(source).await {
+            Err(error) if error.is_transient() => sleep(pause).await,
+            outcome => return outcome,
+        }
+    }
+    try_fence(source).await
+}
+
+async fn try_fence(source: &Target) -> Result<()> {
     let mut is_idle = true;
     for feed in [Feed::Capture, Feed::Track] {
         if !source.database.tables(feed, None).await?.is_empty() {
