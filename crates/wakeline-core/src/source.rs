@@ -65,6 +65,9 @@ pub trait Source: Send + Sync {
     /// Tells cleanup and `disable` how far a consumer has got. Returns false if this login or replica
     /// cannot write, which leaves the consumer unprotected.
     async fn register(&self, consumer: &Consumer) -> Result<bool>;
+
+    /// Removes a consumer's position in a feed that it no longer reads, if it has one.
+    async fn unregister(&self, name: &str, feed: Feed) -> Result<()>;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

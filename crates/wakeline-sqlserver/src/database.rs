@@ -149,6 +149,10 @@ impl Source for SqlDatabase {
         }
     }
 
+    async fn unregister(&self, name: &str, feed: Feed) -> Result<()> {
+        store::unregister(&mut *self.pool.get().await?, name, feed).await
+    }
+
     async fn register(&self, consumer: &Consumer) -> Result<bool> {
         store::register(&mut *self.pool.get().await?, consumer).await
     }

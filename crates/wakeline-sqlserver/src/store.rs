@@ -79,3 +79,8 @@ pub async fn register(connection: &mut Connection, consumer: &Consumer) -> Resul
         Err(failure) => Err(failure.into()),
     }
 }
+
+pub async fn unregister(connection: &mut Connection, name: &str, feed: Feed) -> Result<()> {
+    connection.query(sql!("store/unregister"), &[("@name", name.into()), ("@feed", feed.as_str().into())]).await?;
+    Ok(())
+}

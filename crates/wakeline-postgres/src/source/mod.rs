@@ -174,6 +174,10 @@ impl Source for PgDatabase {
         Ok(detail.bookmark(feed))
     }
 
+    async fn unregister(&self, name: &str, feed: Feed) -> Result<()> {
+        Ok(self.pool.get().await?.execute(sql!("source/unregister"), params![name, feed]).await?)
+    }
+
     async fn register(&self, consumer: &Consumer) -> Result<bool> {
         let (schemas, tables): (Vec<_>, Vec<_>) =
             consumer.tables.iter().map(|name| (&name.schema, &name.table)).unzip();

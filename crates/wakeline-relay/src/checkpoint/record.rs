@@ -78,6 +78,9 @@ pub(crate) struct Notes {
     /// The sink may hold events from beyond the checkpoint.
     pub is_sending: bool,
     pub unprotected: bool,
+    /// The feeds in which the source holds a position for the pipeline.
+    #[serde(default)]
+    pub registered: Vec<Feed>,
     #[serde(default)]
     pub dead_letters: u64,
     /// Tables that the source no longer lists.

@@ -28,8 +28,16 @@ impl Registrar {
                 registered.insert(feed, (consumer, is_protected));
             }
         }
-        let unprotected = registered.values().any(|(_, is_protected)| !is_protected);
-        run.lease.note(|notes| notes.unprotected = unprotected).await
+        registered.retain(|feed, _| record.progress.bookmarks.contains_key(feed));
+        for &feed in record.notes.registered.iter().filter(|feed| !registered.contains_key(feed)) {
+            if let Err(error) = run.pipeline.source.unregister(&name, feed).await {
+                tracing::warn!("consumer {name} still holds back cleanup of {}: {}", feed.as_str(), error.message);
+            }
+        }
+        let held: Vec<_> =
+            registered.iter().filter(|(_, (_, is_protected))| *is_protected).map(|(feed, _)| *feed).collect();
+        let unprotected = held.len() < registered.len();
+        run.lease.note(|notes| (notes.unprotected, notes.registered) = (unprotected, held.clone())).await
     }
 
     /// Registers after the checkpoint moves, but not more often than tables are reviewed.

@@ -43,6 +43,7 @@ async fn reads_both_feeds_and_changes_over_with_a_resync() {
     rig.settings["from"] = json!("track");
     assert_eq!(rig.catch_up().await, ["t orders resync", "r orders 1"]);
     assert_eq!(rig.pipeline().status().await.unwrap().positions.into_keys().collect::<Vec<_>>(), [Feed::Track]);
+    assert!(rig.db.state().registrations.iter().all(|consumer| consumer.feed == Feed::Track));
 }
 
 #[tokio::test]

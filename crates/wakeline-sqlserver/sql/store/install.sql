@@ -51,11 +51,11 @@ BEGIN
         VALUES (@name, @feed, @tables, @lsn, @version, SYSUTCDATETIME());
 END;
 GO
-ALTER PROCEDURE wakeline.unregister_consumer @name nvarchar(400)
+ALTER PROCEDURE wakeline.unregister_consumer @name nvarchar(400), @feed varchar(7) = NULL
 AS
 BEGIN
     SET NOCOUNT ON;
-    DELETE FROM wakeline.consumers WHERE name = @name;
+    DELETE FROM wakeline.consumers WHERE name = @name AND (@feed IS NULL OR feed = @feed);
 END;
 GO
 -- Moves a mark on from @serial, unless the database has lost that value. Serial 0 makes a new mark.

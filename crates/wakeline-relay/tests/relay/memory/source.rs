@@ -186,6 +186,11 @@ impl Source for Memory {
         Ok(place.bookmark(feed))
     }
 
+    async fn unregister(&self, name: &str, feed: Feed) -> Result<()> {
+        self.call()?.registrations.retain(|consumer| (&*consumer.name, consumer.feed) != (name, feed));
+        Ok(())
+    }
+
     async fn register(&self, consumer: &Consumer) -> Result<bool> {
         let mut state = self.call()?;
         state.registrations.push(consumer.clone());

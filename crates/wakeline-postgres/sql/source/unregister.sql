@@ -1,0 +1,1 @@
+DELETE FROM wakeline.consumers WHERE name = $1 AND feed = $2

@@ -1,0 +1,1 @@
+EXEC wakeline.unregister_consumer @name = @name, @feed = @feed;
