@@ -1,0 +1,12 @@
+//! Tests that drive the real binary against real servers.
+
+#[macro_use]
+mod support;
+
+mod changes;
+mod commands;
+mod configuration;
+mod crashes;
+mod docs;
+mod property;
+mod suite;

@@ -1,0 +1,240 @@
+//! Each kind of DDL, under writes and with a restart in the middle. Replayed events equal the table afterwards.
+
+use std::thread;
+
+use serde_json::Value;
+
+use super::{churn, create_table};
+use crate::support::*;
+
+scenarios!(
+    add_a_column,
+    add_a_column_with_a_default,
+    drop_a_column,
+    rename_a_column,
+    widen_a_column,
+    narrow_a_column,
+    retype_a_column,
+    change_the_key,
+    rename_the_table,
+    move_the_table,
+    drop_the_table,
+    create_a_table_that_matches_a_pattern,
+    a_column_left_out_stays_out,
+);
+
+const SOURCE: &str = "capture = ['$schema.*']\ntrack = ['$schema.*']";
+const TRACKED: &str = "[pipeline.keys]\nsource = 'app'\nsink = 'file:keys.jsonl'\nfrom = 'track'";
+const FILES: [&str; 2] = ["out.jsonl", "keys.jsonl"];
+
+/// A database with table `items`, which is altered, and `bystander`, whose capture must go on.
+struct Trial<'a> {
+    db: &'a Database,
+    wakeline: Wakeline,
+}
+
+impl<'a> Trial<'a> {
+    fn new(db: &'a Database) -> Self {
+        create_table(db, "items", 60);
+        Self::of_existing_items(db, SOURCE)
+    }
+
+    fn of_existing_items(db: &'a Database, source: &str) -> Self {
+        create_table(db, "bystander", 1);
+        Self { db, wakeline: Wakeline::started(db, source, TRACKED) }
+    }
+
+    /// Calls `alter` while Wakeline runs and the application writes, and kills Wakeline just after.
+    /// The application also runs `new_writes`, which fit the altered table.
+    fn under_load(&self, new_writes: &[&str], alter: impl FnOnce()) {
+        let mut statements = churn("items");
+        statements
+            .extend(new_writes.iter().chain(&["UPDATE bystander SET qty = qty + 1"]).map(|text| text.to_string()));
+        thread::scope(|scope| {
+            let writer = Writer::start(scope, self.db, statements);
+            let mut run = self.wakeline.start("run");
+            run.until("a first change", |_| FILES.iter().all(|file| self.wakeline.events_in(file).len() > 61));
+            alter();
+            drop(run);
+            writer.wait_a_round();
+            self.wakeline.ok("evolve --yes");
+            self.wakeline.ok("run --once");
+            writer.wait_a_round();
+        });
+        self.wakeline.ok("run --once");
+        for file in FILES {
+            assert_replays(&of_table(&self.wakeline.events_in(file), "bystander"), self.db, "bystander");
+        }
+    }
+
+    /// The events of `items`, under any name.
+    fn events(&self, file: &str) -> Vec<Value> {
+        let mut events = self.wakeline.events_in(file);
+        events.retain(|event| event["source"]["table"] != "bystander");
+        events
+    }
+
+    fn assert_replays(&self, table: &str) {
+        for file in FILES {
+            println!("replaying {file}");
+            assert_replays(&self.events(file), self.db, table);
+        }
+        let status = self.wakeline.json("status");
+        let tables = status["databases"][0]["tables"].as_array().unwrap();
+        assert!(tables.iter().all(|table| table["drift"].as_array().unwrap().is_empty()), "{status:#}");
+    }
+
+    /// A pipeline reads on under the old name, and takes up the new one as it would any new table.
+    fn assert_both_names_replay(&self, table: &str) {
+        for file in FILES {
+            let is_old =
+                |event: &Value| event["source"]["schema"] == self.db.schema() && event["source"]["table"] == "items";
+            let (old, new): (Vec<_>, Vec<_>) = self.events(file).into_iter().partition(is_old);
+            assert_replays(&old, self.db, table);
+            assert_replays(&new, self.db, table);
+        }
+    }
+
+    /// Runs DDL that the server refuses while the table is captured.
+    fn evolve(&self, ddl: &str) {
+        self.wakeline.write("change.sql", ddl);
+        self.wakeline.ok(&format!("evolve {}.items --ddl change.sql --yes", self.db.schema()));
+    }
+}
+
+fn alter(db: &Database, ddl: &str, new_write: &str) {
+    let trial = Trial::new(db);
+    trial.under_load(&[new_write], || drop(db.sql(ddl)));
+    trial.assert_replays("items");
+}
+
+fn add_a_column(db: &Database) {
+    alter(db, "ALTER TABLE items ADD note varchar(20)", "UPDATE items SET note = 'n$new' WHERE id = $any");
+}
+
+fn add_a_column_with_a_default(db: &Database) {
+    alter(db, "ALTER TABLE items ADD grade int NOT NULL DEFAULT 7", "UPDATE items SET grade = $new WHERE id = $any");
+}
+
+fn drop_a_column(db: &Database) {
+    alter(db, "ALTER TABLE items DROP COLUMN name", "UPDATE items SET qty = $new WHERE id = $any");
+}
+
+fn rename_a_column(db: &Database) {
+    let trial = Trial::new(db);
+    let ddl = db.pick("ALTER TABLE items RENAME name TO title;", "EXEC sp_rename 'dbo.items.name', 'title', 'COLUMN';");
+    trial.under_load(&["UPDATE items SET title = 't$new' WHERE id = $any"], || trial.evolve(ddl));
+    trial.assert_replays("items");
+}
+
+fn retype(db: &Database, to: &str, value: &str) {
+    let ddl = db.pick(
+        format!("ALTER TABLE items ALTER name TYPE {to} USING name::{to}"),
+        format!("ALTER TABLE items ALTER COLUMN name {to}"),
+    );
+    alter(db, &ddl, &format!("UPDATE items SET name = {value} WHERE id = $any"));
+}
+
+fn widen_a_column(db: &Database) {
+    retype(db, "varchar(200)", &format!("'{}$new'", "w".repeat(100)));
+}
+
+fn narrow_a_column(db: &Database) {
+    retype(db, "varchar(8)", "'$new'");
+}
+
+fn retype_a_column(db: &Database) {
+    retype(db, "int", "'$new'");
+}
+
+fn change_the_key(db: &Database) {
+    create_table(db, "items", 60);
+    db.sql("ALTER TABLE items ADD region int NOT NULL DEFAULT 1");
+    let trial = Trial::of_existing_items(db, SOURCE);
+    let ddl = "ALTER TABLE items DROP CONSTRAINT items_key; ALTER TABLE items ADD CONSTRAINT items_key PRIMARY KEY (id, region);";
+    trial.under_load(&["INSERT INTO items (id, region, qty) VALUES ($any, $new, 0)"], || trial.evolve(ddl));
+    trial.assert_replays("items");
+}
+
+fn rename_the_table(db: &Database) {
+    let trial = Trial::new(db);
+    let ddl = db.pick("ALTER TABLE items RENAME TO goods", "EXEC sp_rename 'dbo.items', 'goods'");
+    trial.under_load(&["UPDATE goods SET qty = $new WHERE id = $any"], || drop(db.sql(ddl)));
+    trial.assert_both_names_replay("goods");
+}
+
+fn move_the_table(db: &Database) {
+    let trial = Trial::new(db);
+    db.sql("CREATE SCHEMA archive");
+    let ddl = db.pick("ALTER TABLE items SET SCHEMA archive", "ALTER SCHEMA archive TRANSFER dbo.items");
+    trial.under_load(&["UPDATE archive.items SET qty = $new WHERE id = $any"], || drop(db.sql(ddl)));
+    trial.assert_both_names_replay("archive.items");
+}
+
+fn drop_the_table(db: &Database) {
+    let trial = Trial::new(db);
+    // SQL Server drops the unread history with the table, which is a gap.
+    let on_gap = db.pick("", "on_gap = 'resync'");
+    trial.wakeline.configure(db, SOURCE, &format!("{on_gap}\n{TRACKED}\n{on_gap}"));
+    trial.under_load(&[], || drop(db.sql("DROP TABLE items")));
+    for file in FILES {
+        assert_eq!(trial.events(file).last().unwrap()["op"], "t", "{file}");
+    }
+}
+
+fn create_a_table_that_matches_a_pattern(db: &Database) {
+    let trial = Trial::new(db);
+    trial.under_load(&["INSERT INTO extras (id, qty) VALUES ($new, 0)"], || {
+        create_table(db, "extras", 5);
+        // There CDC restricts the application, so it takes consent. Elsewhere `run` enables the table.
+        if db.pick(false, true) {
+            trial.wakeline.ok("apply --yes");
+        }
+    });
+    for (file, table) in FILES.into_iter().flat_map(|file| [(file, "items"), (file, "extras")]) {
+        assert_replays(&of_table(&trial.events(file), table), db, table);
+    }
+}
+
+fn a_column_left_out_stays_out(db: &Database) {
+    create_table(db, "items", 60);
+    let trial = Trial::of_existing_items(db, &format!("{SOURCE}\ntable.'$schema.items'.columns = ['id', 'qty']"));
+    trial.under_load(&["UPDATE items SET name = 'secret' WHERE id = $any"], || {
+        db.sql("ALTER TABLE items ADD note int");
+    });
+    let events = trial.events("out.jsonl");
+    assert!(events.iter().all(|event| event["after"].get("name").is_none() && event["before"].get("name").is_none()));
+    assert_replays(&events, db, "(SELECT id, qty FROM items)");
+}
+
+/// A partition of SQL Server's is no table of its own, so there is none to add, attach or detach.
+fn partitions_come_and_go(db: &Database) {
+    db.sql(
+        "CREATE TABLE items (id int PRIMARY KEY, name varchar(40), qty int) PARTITION BY RANGE (id);
+         CREATE TABLE items_low PARTITION OF items FOR VALUES FROM (1) TO (31);
+         CREATE TABLE items_high PARTITION OF items FOR VALUES FROM (31) TO (100000);
+         INSERT INTO items SELECT id, id, 0 FROM generate_series(1, 60) id",
+    );
+    let tables = "['public.items', 'public.bystander']";
+    let trial = Trial::of_existing_items(db, &format!("capture = {tables}\ntrack = {tables}"));
+    trial.under_load(&["INSERT INTO items VALUES (100000 + $new, 'added', 0), (-$new, 'attached', 0)"], || {
+        db.sql(
+            "CREATE TABLE items_added PARTITION OF items FOR VALUES FROM (100000) TO (MAXVALUE);
+             CREATE TABLE items_attached (qty int, name varchar(40), id int NOT NULL);
+             INSERT INTO items_attached VALUES (1, 'old', -1);
+             ALTER TABLE items ATTACH PARTITION items_attached FOR VALUES FROM (MINVALUE) TO (1);
+             ALTER TABLE items DETACH PARTITION items_low",
+        );
+    });
+    trial.assert_replays("items");
+}
+
+#[test]
+fn partitions_come_and_go_on_postgres14() {
+    partitions_come_and_go(&Database::postgres14());
+}
+
+#[test]
+fn partitions_come_and_go_on_postgres18() {
+    partitions_come_and_go(&Database::postgres18());
+}
