@@ -12,6 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use install::run;
 pub use server::{Builder, Postgres};
 
 /// A tool that failed has its own error output as the message.

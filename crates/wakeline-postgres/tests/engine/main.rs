@@ -1,0 +1,15 @@
+//! The engine on real servers, through its SQL and the core traits.
+
+#[macro_use]
+mod harness;
+
+mod access;
+mod application;
+mod capture;
+mod connecting;
+mod continuity;
+mod ddl;
+mod jobs;
+mod queries;
+mod tracking;
+mod values;
