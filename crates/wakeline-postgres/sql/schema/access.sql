@@ -55,6 +55,11 @@ BEGIN
     RETURN true;
 END $$;
 
+CREATE FUNCTION wakeline.refuse_write() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE wrong_object_type USING MESSAGE = format('%I.%I is read-only', tg_table_schema, tg_table_name);
+END $$;
+
 -- Gives a relation to the owner, takes back what default privileges granted, and lets everyone
 -- read the rows that `readable` allows. Row security also stops pg_read_all_data and pg_write_all_data.
 CREATE FUNCTION wakeline.seal(relation regclass, readable text) RETURNS void LANGUAGE plpgsql AS $$
@@ -72,5 +77,9 @@ BEGIN
     IF (SELECT relkind FROM pg_class WHERE oid = relation) = 'r' THEN
         EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', relation);
         EXECUTE format('CREATE POLICY readers ON %s FOR SELECT USING (%s)', relation, readable);
+    ELSE
+        -- A write through a view would have its owner's rights.
+        EXECUTE format('CREATE TRIGGER read_only INSTEAD OF INSERT OR UPDATE OR DELETE ON %s'
+                       ' FOR EACH ROW EXECUTE FUNCTION wakeline.refuse_write()', relation);
     END IF;
 END $$;

@@ -37,11 +37,11 @@ $$;
 
 -- Reads `a, "B c", [D]` as names. One in brackets or quotes is exact; a bare one is too if it exists, else it is folded.
 CREATE FUNCTION wakeline.parse_columns(source oid, list text) RETURNS text[] LANGUAGE sql STABLE AS $$
-    SELECT array_agg(CASE
+    SELECT coalesce(array_agg(CASE
         WHEN item ~ '^".*"$' THEN replace(substr(item, 2, length(item) - 2), '""', '"')
         WHEN item ~ '^\[.*\]$' THEN replace(substr(item, 2, length(item) - 2), ']]', ']')
         WHEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = source AND attname = item) THEN item
-        ELSE lower(item) END)
+        ELSE lower(item) END), CASE WHEN list IS NOT NULL THEN '{}'::text[] END)
     FROM regexp_matches(list, '(?:"(?:[^"]|"")*"|\[(?:[^]]|\]\])*\]|[^,"[]|["[])+?(?=,|$)', 'g') m, btrim(m[1], E' \t\r\n') item
 $$;
 
@@ -68,6 +68,7 @@ RETURNS TABLE (what text, fix text) LANGUAGE sql STABLE AS $$
             'Add a primary key, or capture the table without net changes.'),
         (i.filegroup_name IS NOT NULL AND NOT EXISTS (SELECT FROM pg_tablespace WHERE spcname = i.filegroup_name),
             format('tablespace %L does not exist', i.filegroup_name), 'Create it, or leave the filegroup out.'),
+        (column_names = '{}', 'the column list is empty', 'Pass NULL for all columns.'),
         (i.role_name = '', 'the role name is empty', 'Pass NULL for no gating role.'),
         (i.role_name <> '' AND NOT EXISTS (SELECT FROM pg_roles WHERE rolname = i.role_name
                                            OR rolname = current_user AND (rolcreaterole OR rolsuper)),

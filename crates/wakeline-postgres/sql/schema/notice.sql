@@ -25,7 +25,9 @@ CREATE FUNCTION wakeline.shape_of(i wakeline.instances) RETURNS jsonb LANGUAGE s
             'leaves', (SELECT coalesce(jsonb_object_agg(l.oid::text, jsonb_build_object(
                            'file', l.relfilenode, 'membership', wakeline.membership(l.oid),
                            'obstacle', CASE WHEN wakeline.membership(l.oid) IS NULL
-                                            THEN wakeline.obstacle(l.oid, wakeline.needs_full(l.oid)) END)), '{}')
+                                            THEN wakeline.obstacle(l.oid, wakeline.needs_full(l.oid))
+                                            WHEN i.feed = 'track' AND wakeline.key_of(c.oid, NULL) IS NULL
+                                            THEN format('%s has no primary key to track', i.source) END)), '{}')
                        FROM wakeline.leaves_of(c.oid) l))
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = i.source), '{}')
 $$;

@@ -47,6 +47,10 @@ BEGIN
                (SELECT format('USING INDEX %I', i.relname) FROM pg_index x JOIN pg_class i ON i.oid = x.indexrelid
                 WHERE x.indrelid = leaf AND x.indisreplident), 'NOTHING') END
     INTO present FROM pg_class c WHERE c.oid = leaf AND c.relkind = 'r';
+    -- Capture makes a dropped publication again, and settles every table then.
+    IF wakeline.publication_fingerprint() IS NULL AND is_wanted THEN
+        RETURN;
+    END IF;
     is_wanted := is_wanted AND present IS NOT NULL AND wakeline.obstacle(leaf, needs_full) IS NULL;
 
     IF is_wanted AND present <> 'FULL' AND (needs_full OR present = 'NOTHING') THEN

@@ -110,7 +110,7 @@ CREATE TABLE wakeline.transactions (
     widest      int NOT NULL,          -- the bytes of its largest change
     commands    int NOT NULL,
     instances   int[] NOT NULL,
-    context     text
+    context     bytea                  -- UTF-8, which the database's own encoding may not hold
 );
 
 -- Where a table changed without change rows. `reshape` only gave old rows new columns.

@@ -5,11 +5,19 @@ CREATE VIEW wakeline.sources AS
     SELECT i.id, c.oid AS source, coalesce(n.nspname, i.source_schema)::text AS schema, coalesce(c.relname, i.source_name)::text AS name
     FROM wakeline.instances i LEFT JOIN pg_class c ON c.oid = i.source LEFT JOIN pg_namespace n ON n.oid = c.relnamespace;
 
+CREATE FUNCTION wakeline.context_text(context bytea) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN convert_from(context, 'UTF8');
+EXCEPTION WHEN data_exception THEN
+    RETURN encode(context, 'escape');
+END $$;
+
 -- A context shows only to those who can read some of the transaction's changes.
 CREATE VIEW wakeline.history AS
     SELECT commit_lsn, begin_lsn, commit_time, captured_at, xid, bytes, widest, commands, instances,
            (extract(epoch FROM commit_time) * 1000000)::bigint AS micros,
-           CASE WHEN context IS NOT NULL AND EXISTS (SELECT FROM unnest(instances) i WHERE wakeline.can_read(i)) THEN context END AS context
+           CASE WHEN context IS NOT NULL AND EXISTS (SELECT FROM unnest(instances) i WHERE wakeline.can_read(i))
+                THEN wakeline.context_text(context) END AS context
     FROM wakeline.transactions;
 
 CREATE VIEW cdc.lsn_time_mapping AS

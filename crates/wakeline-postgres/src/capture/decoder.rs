@@ -103,7 +103,7 @@ impl<'a> Decoder<'a> {
             Message::Row { relation, change } => self.record(lsn, relation, &change).await?,
             Message::Truncate { relations } => Box::pin(self.truncate(&relations)).await?,
             Message::Note { prefix, content } => {
-                // Anyone can emit one, so it is only ever a label, and one that any database can store.
+                // Anyone can emit one, so it is only ever a label.
                 if prefix == "wakeline.context" && content.len() <= CONTEXT_BYTES {
                     self.open()?.transaction.context = Some(String::from_utf8_lossy(content).replace('\0', ""));
                 }

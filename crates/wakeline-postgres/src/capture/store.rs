@@ -92,7 +92,7 @@ impl<'a> Store<'a> {
         );
         self.transaction_rows.extend_from_slice(fields.as_bytes());
         let mut row = RowWriter::new(Format::Text, &mut self.transaction_rows, 1);
-        row.value(transaction.context.as_deref().map(str::as_bytes));
+        row.bytes(transaction.context.as_deref().map(str::as_bytes));
         row.end();
         self.scan.began.get_or_insert_with(Instant::now);
         self.scan.transactions += 1;
