@@ -83,7 +83,7 @@ END $$;
 
 -- The second half: makes the slot, and records a gap in every instance up to its first position.
 -- Should this fail after the slot is made, the slot is ahead of the change tables, and the next start tries again.
-CREATE FUNCTION wakeline.create_slot(cause text) RETURNS void LANGUAGE plpgsql SET cursor_tuple_fraction = 0.100001 AS $$
+CREATE FUNCTION wakeline.create_slot(cause text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     first_lsn pg_lsn := (pg_create_logical_replication_slot(wakeline.slot_name(), 'pgoutput')).lsn;
     last_lsn  pg_lsn := cdc.fn_cdc_get_max_lsn();

@@ -45,7 +45,7 @@ END $$;
 -- returns whether the change table changed. No value is lost: a column that is gone, or whose
 -- history does not fit its new type, stays in the change table and gets no more values.
 CREATE FUNCTION wakeline.reshape(wanted int, present jsonb, at_lsn pg_lsn, at_command int) RETURNS boolean
-LANGUAGE plpgsql SET cursor_tuple_fraction = 0.100001 AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     i      wakeline.instances;
     c      wakeline.columns;

@@ -91,7 +91,7 @@ RETURNS TABLE (what text, fix text) LANGUAGE sql STABLE AS $$
 $$;
 
 CREATE FUNCTION wakeline.enable(i wakeline.instances, column_names text[]) RETURNS void
-LANGUAGE plpgsql SET cursor_tuple_fraction = 0.100001 SET lock_timeout = '10s' AS $$
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
 DECLARE
     shape      jsonb;
     ended      wakeline.instances;
@@ -147,7 +147,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION wakeline.disable(i wakeline.instances, force boolean) RETURNS void
-LANGUAGE plpgsql SET cursor_tuple_fraction = 0.100001 SET lock_timeout = '10s' AS $$
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
 BEGIN
     PERFORM wakeline.require_owner();
     PERFORM wakeline.require_unread_none(i, NULL, force);

@@ -149,9 +149,12 @@ END $$;
 
 -- Never fails the application's DDL: whatever it misses, capture notices a little later.
 CREATE FUNCTION wakeline.on_ddl() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+    callers text;
 BEGIN
-    -- Wakeline's own functions mark their DDL with this harmless value. Only a superuser may give a function a custom setting.
-    IF current_setting('cursor_tuple_fraction') = '0.100001' THEN
+    -- Wakeline's own DDL needs no notice.
+    GET DIAGNOSTICS callers = PG_CONTEXT;
+    IF callers ~ ' wakeline\.(settle|enable|disable|reshape|create_publication|create_slot)\(' THEN
         RETURN;
     ELSIF tg_event = 'sql_drop' THEN
         -- ALTER is seen again, finished, at ddl_command_end.

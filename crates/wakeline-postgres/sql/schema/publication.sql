@@ -11,7 +11,7 @@ CREATE FUNCTION wakeline.publication_fingerprint() RETURNS text LANGUAGE sql STA
     FROM pg_publication WHERE pubname = 'wakeline'
 $$;
 
-CREATE FUNCTION wakeline.create_publication() RETURNS void LANGUAGE plpgsql SET cursor_tuple_fraction = 0.100001 AS $$
+CREATE FUNCTION wakeline.create_publication() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DROP PUBLICATION IF EXISTS wakeline;
     CREATE PUBLICATION wakeline FOR TABLE ONLY wakeline.signals;
@@ -36,7 +36,7 @@ $$;
 
 -- Publishes `leaf` if an instance wants it and the application's writes would still work.
 -- Otherwise takes it out and gives back its replica identity.
-CREATE FUNCTION wakeline.settle(leaf regclass) RETURNS void LANGUAGE plpgsql SET cursor_tuple_fraction = 0.100001 AS $$
+CREATE FUNCTION wakeline.settle(leaf regclass) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     is_wanted  boolean := EXISTS (SELECT FROM wakeline.instances_over(leaf));
     needs_full boolean := is_wanted AND wakeline.needs_full(leaf);
