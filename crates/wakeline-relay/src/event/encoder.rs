@@ -108,7 +108,10 @@ impl Encoder {
             out.extend_from_slice(br#"{"id":"00000000000000000000000000000000","op":"?","key":"#);
             out[start + ID.end + 8] = letter(change.op);
             let key = layout.write_change(out, &change, delivery.loss.as_ref());
-            let id = self.id(&change, layout, &stamp, generation.unwrap_or(0), &out[key.clone()]);
+            // Without a key, a row's place can go to another row when its chunk is read again.
+            let is_placed = is_snapshot && change.table.key.is_empty();
+            let content = if is_placed { &out[key.start..] } else { &out[key.clone()] };
+            let id = self.id(&change, layout, &stamp, generation.unwrap_or(0), content);
             write_hex(&mut out[start + ID.start..start + ID.end], &id.to_be_bytes());
             if let Some(Some(name)) = delivery.names.get(index) {
                 field(out, r#","name":"#, name);
@@ -127,7 +130,7 @@ impl Encoder {
 
     /// Consumers store ids, so what goes into one must never change.
     #[inline]
-    fn id(&mut self, change: &Change<'_>, layout: &Layout, stamp: &Stamp, generation: u64, key: &[u8]) -> u128 {
+    fn id(&mut self, change: &Change<'_>, layout: &Layout, stamp: &Stamp, generation: u64, content: &[u8]) -> u128 {
         let identity = &mut self.identity;
         identity.clear();
         identity.extend_from_slice(&layout.hash);
@@ -139,12 +142,12 @@ impl Encoder {
         if matches!(change.op, Op::Read | Op::Truncate | Op::Resync) {
             identity.extend_from_slice(&generation.to_le_bytes());
         }
-        match change.sequence {
-            Some(sequence) => {
-                identity.push(letter(change.op));
-                identity.extend_from_slice(&sequence.to_le_bytes());
-            }
-            None => identity.extend_from_slice(key),
+        if let Some(sequence) = change.sequence {
+            identity.push(letter(change.op));
+            identity.extend_from_slice(&sequence.to_le_bytes());
+        }
+        if change.sequence.is_none() || change.op == Op::Read {
+            identity.extend_from_slice(content);
         }
         xxh3_128(identity)
     }

@@ -27,6 +27,8 @@ fn batch(stamp: u64, key: Vec<usize>) -> Batch {
     batch.push(Entry { op: Op::Delete, after: None, ..update });
     batch.push(Entry { op: Op::Insert, before: None, ..update });
     batch.push(Entry { op: Op::Truncate, before: None, after: None, ..update });
+    batch.push(Entry { op: Op::Read, before: None, ..update });
+    batch.push(Entry { op: Op::Read, before: None, after: before, ..update });
     batch
 }
 
@@ -60,7 +62,8 @@ fn what_does_not_apply_is_null() {
 }
 
 #[test]
-fn ids_differ_between_operations_and_histories() {
-    let events = [1, 2].map(|stamp| encode(&batch(stamp, vec![0]))).concat();
-    assert_eq!(events.iter().map(|event| event["id"].to_string()).collect::<std::collections::BTreeSet<_>>().len(), 8);
+fn ids_differ_between_operations_histories_and_rows_that_took_one_place() {
+    let events = [1, 2].map(|stamp| encode(&batch(stamp, vec![]))).concat();
+    // Four changes in each history, and two snapshot rows that are the same in both.
+    assert_eq!(events.iter().map(|event| event["id"].to_string()).collect::<std::collections::BTreeSet<_>>().len(), 10);
 }

@@ -90,7 +90,8 @@ async fn a_stale_leader_cannot_write_the_checkpoint() {
         serde_json::from_slice::<serde_json::Value>(&body).unwrap()["content"]["claim"]["holder"].clone()
     };
     let leader = Running::start(rig.pipeline().with_store(old.clone()));
-    rig.wait_for_events(3).await;
+    let observer = rig.pipeline().with_store(old.clone());
+    wait_for("the snapshot", async || observer.status().await.unwrap().events == 3).await;
     let first = holder();
     old.is_cut_off.store(true, Relaxed);
     rig.db.put("orders", 4, "new");
@@ -99,7 +100,6 @@ async fn a_stale_leader_cannot_write_the_checkpoint() {
     wait_for("the takeover", async || holder() != first).await;
     old.is_cut_off.store(false, Relaxed);
     rig.db.put("orders", 5, "new");
-    let observer = rig.pipeline().with_store(old.clone());
     wait_for("the new leader", async || observer.status().await.unwrap().events == 5).await;
     assert_ne!(holder(), first);
     leader.stop().await;
