@@ -7,7 +7,7 @@ use crate::support::*;
 const EXAMPLE_URL: &str = "postgres://app@localhost/shop";
 
 /// The contents of a page's code blocks in one language.
-fn blocks(page: &str, language: &str) -> Vec<String> {
+pub fn blocks(page: &str, language: &str) -> Vec<String> {
     let text = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(page)).unwrap();
     let opening = format!("{language}\n");
     let blocks: Vec<_> =

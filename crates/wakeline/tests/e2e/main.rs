@@ -8,5 +8,7 @@ mod commands;
 mod configuration;
 mod crashes;
 mod docs;
+mod mirror;
+mod pipelines;
 mod property;
 mod suite;
