@@ -65,6 +65,7 @@ fn both_feeds_follow_one_table_under_load(db: &Database) {
             writer.wait_a_round();
         }
     });
+    wakeline.ok("run --once");
     db.sql("UPDATE items SET qty = -1 WHERE id = 1");
     wakeline.ok("run --once");
     for (file, has_before) in [("out.jsonl", true), ("keys.jsonl", false)] {
