@@ -27,6 +27,17 @@ pub fn shape(table: &Table) -> Shape {
     Shape::of(&columns, &catalog::layout(&table.name, &columns, table.key(None)).key)
 }
 
+fn join_on<'a>(key: impl Iterator<Item = &'a Column>) -> String {
+    sql::list(key.map(|column| format!("AND t.{0} = c.{0}", quote(&column.name))), " ")
+}
+
+/// Whether the table had rows at version `after`, and tracking can account for any of them.
+pub async fn has_survivors(connection: &mut Connection, table: &Table, after: i64) -> Result<bool> {
+    let key = table.key(None).into_iter().flat_map(|key| &key.column_ids).filter_map(|&id| table.column(id));
+    let sql = fill(sql!("track/survivors"), &[("name", &table.quoted()), ("join", &join_on(key))]);
+    Ok(!connection.rows::<serde::de::IgnoredAny>(&sql, &[("@after", after.into())]).await?.is_empty())
+}
+
 pub struct Lane {
     pub layout: Arc<wakeline_core::Table>,
     object_id: i32,
@@ -61,7 +72,6 @@ impl Lane {
             format!("CASE WHEN c.SYS_CHANGE_COLUMNS IS NULL OR {test} = 1 THEN 1 ELSE 0 END")
         });
         let values = columns.iter().enumerate().map(|(place, column)| column.select(alias(place)));
-        let join = key.iter().map(|column| format!("AND t.{0} = c.{0}", quote(&column.name)));
         let mut conditions = Conditions::default();
         Ok(Self {
             object_id: table.object_id,
@@ -69,7 +79,7 @@ impl Lane {
                 ("name", table.quoted()),
                 ("present", format!("t.{}", quote(&first.name))),
                 ("columns", sql::list(flags.chain(values), ", ")),
-                ("join", sql::list(join, " ")),
+                ("join", join_on(key.iter())),
                 ("key", keyset::order_by("c", &key)),
             ],
             filter: (conditions.matching(filter, name, &columns, alias, facts)?, conditions),

@@ -46,6 +46,9 @@ struct Cursor {
     begin_version: Option<i64>,
     side_table: Option<i32>,
     shape: Shape,
+    /// The table has rows, and no version has been used since its tracking began. A truncation may then
+    /// leave `begin_version` as it is, and show only in the rows.
+    is_unproven: bool,
 }
 
 impl State {
@@ -134,6 +137,9 @@ pub async fn join(
             let cause = format!("the changes up to version {oldest} are not kept");
             gaps.push(Gap { cause, tables: vec![name.clone()], after: None, until: Some(Position::Version(oldest)) });
         }
+        let is_unproven = start == Start::Now
+            && begin_version == Some(after)
+            && lane::has_survivors(connection, table, after).await?;
         state.cursors.retain(|cursor| cursor.name != *name);
         state.cursors.push(Cursor {
             name: name.clone(),
@@ -142,6 +148,7 @@ pub async fn join(
             begin_version,
             side_table,
             shape: lane::shape(table),
+            is_unproven,
         });
     }
     report(gaps)?;

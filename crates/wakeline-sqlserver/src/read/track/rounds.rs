@@ -1,5 +1,7 @@
 //! Decides what each round reads, and proves before and after it that nothing was lost.
 
+use std::time::{Duration, Instant};
+
 use async_trait::async_trait;
 use jiff::civil::DateTime;
 use serde::Deserialize;
@@ -24,6 +26,7 @@ use crate::{
 
 /// No such column or object, or the table is not tracked.
 const VANISHED: &[u32] = &[207, 208, 22105];
+const PROOF_INTERVAL: Duration = Duration::from_secs(10);
 
 pub async fn read(database: &SqlDatabase, request: ReadRequest) -> Result<Box<dyn Reader>> {
     let mut state: State = from_stored(&request.after.detail)?;
@@ -48,6 +51,7 @@ pub async fn read(database: &SqlDatabase, request: ReadRequest) -> Result<Box<dy
         stale: Vec::new(),
         round: None,
         last_delivered: 0,
+        proved_at: None,
     };
     Ok(Box::new(Merge::new(track, request.batch_size)))
 }
@@ -63,6 +67,7 @@ struct Track {
     stale: Vec<usize>,
     round: Option<Poll>,
     last_delivered: u128,
+    proved_at: Option<Instant>,
 }
 
 /// A row of `bounds.sql`.
@@ -115,6 +120,7 @@ impl Track {
             // Truncation reports no deletes, and starts tracking afresh.
             let is_truncated = std::mem::replace(&mut cursor.begin_version, now.begin_version) != now.begin_version;
             if is_truncated {
+                cursor.is_unproven = false;
                 cursor.after = cursor.after.max(min_valid(&cursor.name, now.min_valid_version)?);
             }
             gaps.extend(purged(cursor, now.min_valid_version)?);
@@ -130,6 +136,25 @@ impl Track {
         }
         self.loaded = Some((signature, catalog));
         report(gaps)
+    }
+
+    /// Looks for truncation among the tables that only their rows can clear. Unless the version has moved,
+    /// that is not worth doing at every poll.
+    async fn prove(&mut self, version: i64) -> Result<()> {
+        let is_due = self.proved_at.is_none_or(|time| time.elapsed() > PROOF_INTERVAL);
+        let catalog = &self.loaded.as_ref().expect("a round loads the catalog").1;
+        for (index, cursor) in self.state.cursors.iter_mut().enumerate() {
+            if cursor.is_unproven && (is_due || version > cursor.after) {
+                let table = catalog.by_id(cursor.object_id).expect("loading found it");
+                let is_whole = lane::has_survivors(&mut self.connection, table, cursor.after).await?;
+                cursor.is_unproven = is_whole && version == cursor.after;
+                if !is_whole && !self.stale.contains(&index) {
+                    self.stale.push(index);
+                }
+            }
+        }
+        self.proved_at = self.proved_at.filter(|_| !is_due).or(Some(Instant::now()));
+        Ok(())
     }
 
     async fn probe(&mut self, to: i64) -> Result<Vec<usize>> {
@@ -195,6 +220,7 @@ impl Rounds for Track {
         if self.loaded.as_ref().is_none_or(|(loaded, _)| *loaded != poll.signature) {
             self.load(poll.signature).await?;
         }
+        self.prove(version).await?;
         if !self.stale.is_empty() {
             self.round = Some(poll);
             return Ok(Some(Vec::new()));

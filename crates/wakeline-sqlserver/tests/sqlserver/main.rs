@@ -1,0 +1,10 @@
+//! The engine against the SQL Server stand-in.
+
+mod apply;
+mod capture;
+mod connect;
+mod evolve;
+mod gaps;
+mod harness;
+mod tracking;
+mod values;
