@@ -42,7 +42,7 @@ async fn each_platform_is_set_up_read_and_turned_off() {
 #[tokio::test]
 async fn a_dry_run_is_a_script_that_does_the_same() {
     let shop = Shop::new(
-        "ALTER DATABASE app ADD FILEGROUP history; ALTER DATABASE app ADD FILE (NAME = history, FILENAME = 'history.ndf') TO FILEGROUP history;
+        "ALTER DATABASE app ADD FILEGROUP history;
          CREATE TABLE dbo.orders (id int NOT NULL, note nvarchar(max), secret int, twice AS id * 2); CREATE UNIQUE INDEX by_id ON orders (id)",
     );
     let settings = TableSettings {

@@ -187,7 +187,7 @@ async fn a_chunk_that_no_longer_fits_the_key_asks_for_a_new_snapshot() {
 #[tokio::test]
 async fn odd_names_work() {
     let shop = Shop::new(
-        "CREATE SCHEMA [my $chema]\nGO\nCREATE TABLE [my $chema].[a]]b'. {c}] ([k]] 1] int PRIMARY KEY, [$v\nGO\n] int)",
+        "CREATE SCHEMA [my $chema]\nGO\nCREATE TABLE [my $chema].[a]]b'. {c}] ([k]] 1] int PRIMARY KEY, [$v\n--] int)",
     );
     let name = "[MY $chema].\"a]b'. {c}\"";
     let shop = shop.applied(&capture(&[name])).await.applied(&track(&[name])).await;
@@ -195,7 +195,7 @@ async fn odd_names_work() {
     let mut followers = [shop.follow(Feed::Capture).await, shop.follow(Feed::Track).await];
     shop.write(&format!("INSERT {quoted} VALUES (1, 2)"));
     for follower in &mut followers {
-        assert_eq!(follower.read().await[0].after, json!({"k] 1": 1, "$v\nGO\n": 2}));
+        assert_eq!(follower.read().await[0].after, json!({"k] 1": 1, "$v\n--": 2}));
         assert_eq!(outline(&follower.snapshot().await), "Read 1");
     }
 }
@@ -277,7 +277,7 @@ async fn a_fence_waits_for_capture_and_says_when_the_job_is_stopped() {
     assert!(follower.read().await[0].position <= fence);
     assert_eq!(shop.database.status().await.unwrap().lag_seconds, Some(0.0));
 
-    shop.sql("EXEC sys.sp_cdc_stop_job; EXEC standin.advance_clock 5; INSERT orders VALUES (2, NULL); EXEC standin.advance_clock 900");
+    shop.sql("EXEC standin.advance_clock 5; EXEC sys.sp_cdc_stop_job; EXEC standin.advance_clock 5; INSERT orders VALUES (2, NULL); EXEC standin.advance_clock 900");
     assert_has(
         shop.database.fence(Feed::Capture, Duration::from_millis(100)).await.unwrap_err(),
         "capture job is not running",

@@ -22,6 +22,11 @@ fn insert(shop: &Shop, feed: Feed, ids: std::ops::Range<i32>) {
     if feed == Feed::Capture { shop.write(&script) } else { shop.sql(&script) }
 }
 
+/// Tracking's cleanup is a background task, which runs as the clock moves.
+fn clean_up(shop: &Shop, feed: Feed) {
+    shop.sql(if feed == Feed::Capture { "EXEC standin.run_cleanup" } else { "EXEC standin.advance_clock 3600" });
+}
+
 #[tokio::test]
 async fn a_quiet_table_outlives_retention_without_a_gap() {
     for feed in [Feed::Capture, Feed::Track] {
@@ -32,7 +37,7 @@ async fn a_quiet_table_outlives_retention_without_a_gap() {
         for _ in 0..6 {
             events.extend(follower.read().await);
             shop.advance_days(1);
-            shop.sql("EXEC standin.run_cleanup");
+            clean_up(&shop, feed);
         }
         insert(&shop, feed, 2..3);
         events.extend(follower.read().await);
@@ -55,7 +60,7 @@ async fn changes_that_cleanup_removed_are_a_gap_in_plain_words() {
         let first = follower.clone().read().await[0].position;
         shop.advance_days(5);
         insert(&shop, feed, 2..3);
-        shop.sql("EXEC standin.run_cleanup");
+        clean_up(&shop, feed);
 
         let gap = follower.gap().await;
         assert_has(&gap.cause, "cleanup removed");
@@ -77,7 +82,7 @@ async fn cleanup_in_the_middle_of_a_round_is_a_gap() {
         follower.page(&mut *reader, &mut Vec::new()).await.unwrap();
         shop.advance_days(5);
         insert(&shop, feed, 2..3);
-        shop.sql("EXEC standin.run_cleanup");
+        clean_up(&shop, feed);
         assert_has(follower.drain(&mut *reader).await.unwrap_err(), "cleanup removed");
     }
 }
@@ -102,7 +107,7 @@ async fn a_restore_is_a_gap_even_after_positions_pass_the_checkpoint_again() {
 #[tokio::test]
 async fn a_restore_that_loses_only_what_a_snapshot_saw_is_a_gap() {
     let shop = Shop::captured(ORDERS).await;
-    shop.sql(&format!("EXEC sys.sp_cdc_stop_job; EXEC standin.advance_clock 5; EXEC standin.run_capture; {BACKUP}"));
+    shop.sql(&format!("EXEC standin.advance_clock 5; EXEC sys.sp_cdc_stop_job; EXEC standin.advance_clock 5; EXEC standin.run_capture; {BACKUP}"));
     shop.sql("INSERT orders VALUES (1, NULL)");
     let mut follower = shop.follow(Feed::Capture).await;
     assert_eq!(outline(&follower.snapshot().await), "Read 1");

@@ -376,6 +376,9 @@ fn dated<'a>(name: &str, arguments: Vec<Typed<'a>>) -> Result<Typed<'a>> {
         ("datepart", 2) if matches!(word()?.as_str(), "tzoffset" | "tz") => {
             moment(1).map(Type::INT, |value| Ok(local(&value).1.into()))
         }
+        ("datepart", 2) if matches!(word()?.as_str(), "nanosecond" | "ns") => {
+            moment(1).map(Type::INT, |value| Ok(Value::Int(local(&value).0 % SECOND * 100)))
+        }
         ("datepart", 2) => {
             let part = part(&word()?)?;
             moment(1).map(Type::INT, move |value| {

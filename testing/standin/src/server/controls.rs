@@ -17,11 +17,17 @@ pub struct Injection {
     on: String,
     number: i32,
     times: i64,
+    /// How many are let through first.
+    after: i64,
 }
 
 impl Node {
     pub fn injected(&mut self, on: &str) -> Result<()> {
         let Some(injection) = self.injections.iter_mut().find(|injection| injection.on == on) else { return Ok(()) };
+        if injection.after > 0 {
+            injection.after -= 1;
+            return Ok(());
+        }
         let number = injection.number;
         injection.times -= 1;
         self.injections.retain(|injection| injection.times > 0);
@@ -82,21 +88,30 @@ pub static ALL: &[Procedure] = &[
         let caller = runner.session.id;
         control(runner, |world, node| Ok(world.disconnect(|id, peer| id != caller && peer.node == node)))
     }),
-    Procedure::new("standin.inject_error", "@number int, @times int = 1, @on sysname = 'request'", |runner, a| {
-        let (on, number, times) =
-            (a.required("@on")?, a.int("@number").unwrap_or(50000) as i32, a.int("@times").unwrap_or(1));
-        ensure!(
-            ["login", "request", "capture"].contains(&on.as_str()),
-            50000,
-            "@on is 'login', 'request' or 'capture'."
-        );
-        control(runner, |world, node| {
-            let injections = &mut world.nodes[node].injections;
-            injections.retain(|injection| times > 0 || injection.on != on);
-            injections.extend((times > 0).then_some(Injection { on, number, times }));
-            Ok(())
-        })
-    }),
+    Procedure::new(
+        "standin.inject_error",
+        "@number int, @times int = 1, @on sysname = 'request', @after int = 0",
+        |runner, a| {
+            let (on, number, times) =
+                (a.required("@on")?, a.int("@number").unwrap_or(50000) as i32, a.int("@times").unwrap_or(1));
+            ensure!(
+                ["login", "request", "capture"].contains(&on.as_str()),
+                50000,
+                "@on is 'login', 'request' or 'capture'."
+            );
+            control(runner, |world, node| {
+                let injections = &mut world.nodes[node].injections;
+                injections.retain(|injection| times > 0 || injection.on != on);
+                injections.extend((times > 0).then_some(Injection {
+                    on,
+                    number,
+                    times,
+                    after: a.int("@after").unwrap_or(0),
+                }));
+                Ok(())
+            })
+        },
+    ),
     Procedure::new("standin.add_token", "@token nvarchar(max), @login sysname", |runner, a| {
         let (token, name) = (a.required("@token")?, a.required("@login")?);
         control(runner, |world, _| {

@@ -94,7 +94,7 @@ fn ask_for_token(response: &mut Response) -> io::Result<String> {
         }
         facts.iter().for_each(|fact| out.utf16(fact.1));
     });
-    response.finish()?;
+    response.send_message()?;
     let message = packet::read(&mut response.stream)?;
     let token = message.body.get(8..).filter(|_| message.kind == packet::TOKEN).ok_or(io::ErrorKind::InvalidData)?;
     Ok(utf16(token))
