@@ -126,3 +126,13 @@ fn enabling_checks_its_arguments(major: u32) {
     assert_eq!(db.read(&mut follower)[0]["after"], db.snapshot(odd)[0]["after"]);
     assert!(block_on(db.engine.plan_apply(&spec(&["public.*"]))).unwrap().steps.is_empty());
 }
+
+#[test]
+fn the_reference_examples_run() {
+    let setup = "CREATE TABLE orders (id int PRIMARY KEY, status text);
+                 CREATE TABLE customers (id int PRIMARY KEY, name text); INSERT INTO customers VALUES (42)";
+    let blocks = include_str!("../../../../docs/sql-reference.md").split("```sql").skip(1);
+    let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
+    let output = Db::new(18, setup, &[]).sql(&script);
+    assert!(output.contains("|7|new\n") && output.ends_with("|U|\\x02||42"), "{output}");
+}
