@@ -11,6 +11,7 @@ from uuid import UUID
 
 import mssql_python
 
+ACCESS_TOKEN = 1256
 GUID = "00112233-4455-6677-8899-aabbccddeeff"
 INDIA = timezone(timedelta(hours=5, minutes=30))
 
@@ -72,13 +73,13 @@ def expect(what: str, found: object, wanted: object) -> None:
 
 
 @contextmanager
-def stand_in(binary: str) -> Iterator[str]:
-    """Runs a stand-in, and gives its connection string."""
-    with subprocess.Popen([binary], stdout=subprocess.PIPE, text=True) as process:
+def stand_in(binary: str) -> Iterator[tuple[str, str]]:
+    """Runs two nodes in a group, and gives the listener's connection string and a sign-in for it."""
+    with subprocess.Popen([binary, "--nodes", "2", "--group", "ag"], stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout is not None
-            url = urlsplit(process.stdout.readline().split()[1])
-            yield f"Server=127.0.0.1,{url.port};Database=app;UID=sa;PWD={url.password};TrustServerCertificate=yes"
+            url = urlsplit(next(line for line in process.stdout if line.startswith("listener")).split()[1])
+            yield f"Server=127.0.0.1,{url.port};Database=app;TrustServerCertificate=yes", f";UID=sa;PWD={url.password}"
         finally:
             process.terminate()
 
@@ -123,13 +124,44 @@ def check_cancelling(address: str) -> None:
             expect("a query after cancelling", cursor.execute("SELECT 1").fetchall()[0][0], 1)
 
 
+def ask(connection: mssql_python.Connection, sql: str) -> object:
+    """The first value that a query gives, or the text of its error."""
+    try:
+        return connection.cursor().execute(sql).fetchall()[0][0]
+    except mssql_python.Error as error:
+        return str(error)
+
+
+def check_routing(address: str) -> None:
+    for intent, node in (("ReadWrite", "node1"), ("ReadOnly", "node2")):
+        with mssql_python.connect(f"{address};ApplicationIntent={intent}", autocommit=True) as connection:
+            expect(f"the node for {intent}", ask(connection, "SELECT @@SERVERNAME"), node)
+
+
+def check_token_and_permissions(server: str, sign_in: str) -> None:
+    with mssql_python.connect(server + sign_in, autocommit=True) as owner:
+        owner.cursor().execute("EXEC standin.add_token 'abc', 'reader' CREATE USER reader GRANT SELECT ON t1 TO reader")
+    token = "abc".encode("utf-16-le")
+    attributes: dict[int, int | str | bytes] = {ACCESS_TOKEN: len(token).to_bytes(4, "little") + token}
+    with mssql_python.connect(server, autocommit=True, attrs_before=attributes) as reader:
+        expect("the token's login", ask(reader, "SELECT SUSER_SNAME()"), "reader")
+        expect("a granted table", ask(reader, "SELECT COUNT(*) FROM t1"), 2)
+        expect("the tables in sight", ask(reader, "SELECT COUNT(*) FROM sys.tables"), 1)
+        expect("another table's low end", ask(reader, "SELECT sys.fn_cdc_get_min_lsn('dbo_t2')"), bytes(10))
+        for sql in ("SELECT * FROM t2", "DELETE t1", "SELECT * FROM msdb.dbo.sysjobs"):
+            expect(sql, "permission was denied" in str(ask(reader, sql)), True)
+
+
 def main() -> None:
-    with stand_in(sys.argv[1]) as address:
+    with stand_in(sys.argv[1]) as (server, sign_in):
+        address = server + sign_in
         with mssql_python.connect(address, autocommit=True) as connection:
             connection.cursor().execute("EXEC sys.sp_cdc_enable_db")
             check_values(connection.cursor())
         check_transactions(address + ";Encrypt=no")
         check_cancelling(address)
+        check_routing(address)
+        check_token_and_permissions(server, sign_in)
     print(f"Microsoft's driver agrees on {len(VALUES)} values and {len(PARAMETERS)} parameters.")
 
 

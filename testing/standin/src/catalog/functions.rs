@@ -233,6 +233,6 @@ pub static FUNCTIONS: &[Function] = &[
     }),
     Function::new(&["has_perms_by_name"], "SSs", INT, has_permission),
     Function::new(&["sys.fn_hadr_is_primary_replica"], "s", Type::BIT, |cx, a| {
-        Some(cx.world.is_primary(cx.session.node, a[0].text()?)?.into())
+        Some(cx.world.is_primary(cx.session.node, a[0].text()?).filter(|_| cx.login().has("VIEW SERVER STATE"))?.into())
     }),
 ];

@@ -141,7 +141,10 @@ fn disable_database(runner: &mut Runner) -> Result<i32> {
     if let Err(error) = runner.read(|cx, _| cx.database.enabled_cdc().map(drop)) {
         return runner.inform(error.number, error.message).map(|()| 0);
     }
-    edit(runner, |database| Ok(database.remove_cdc()))?;
+    edit(runner, |database| {
+        database.remove_cdc();
+        Ok(())
+    })?;
     let (node, name) = (runner.session.node, &runner.session.database);
     runner.shared.update(|world| world.nodes[node].drop_cdc_jobs(name, |_| true));
     Ok(0)
@@ -312,7 +315,13 @@ fn disable_table(runner: &mut Runner, arguments: &Arguments) -> Result<i32> {
             22960,
             "The capture instance has not been enabled for the source table."
         );
-        Ok(Plan::new(cx, [Edit::define(Some(id), move |database| Ok(database.drop_instances(&chosen)))]))
+        Ok(Plan::new(
+            cx,
+            [Edit::define(Some(id), move |database| {
+                database.drop_instances(&chosen);
+                Ok(())
+            })],
+        ))
     })?;
     Ok(0)
 }

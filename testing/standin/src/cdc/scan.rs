@@ -151,7 +151,10 @@ fn scan_once(world: &mut World, node: usize, name: &str, limit: usize, scan: &mu
         data.log = world.nodes[node].hosted_mut(name)?.data.log.clone();
         data.log.append(count + 2, 200 + count * 20);
     }
-    world.alter(node, name, |stored| Ok(*stored = data))
+    world.alter(node, name, |stored| {
+        *stored = data;
+        Ok(())
+    })
 }
 
 impl World {
@@ -255,8 +258,11 @@ impl Writer<'_> {
             let recorded = |place: &usize| {
                 let ty = table.columns[*place].ty;
                 let unchanged_is_left_out = ty.is_max() || (hides_xml && ty.kind == Kind::Xml);
-                !(operation % 2 == 1 && ty.is_legacy_lob())
-                    && !(operation == 3 && unchanged_is_left_out && !changed(*place))
+                match operation {
+                    1 | 3 if ty.is_legacy_lob() => false,
+                    3 if unchanged_is_left_out => changed(*place),
+                    _ => true,
+                }
             };
             let values =
                 places.iter().map(|place| place.filter(recorded).map_or(Value::Null, |place| image[place].clone()));

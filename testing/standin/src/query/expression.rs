@@ -7,7 +7,7 @@ use super::arithmetic::arithmetic;
 use super::{Binder, Bound, Typed, read};
 use crate::error::Result;
 use crate::syntax::ast::{Comparison, Expr, Query};
-use crate::types::{Collation, Family, Kind, MAX, Type, Value, convert, same};
+use crate::types::{Collation, Family, Kind, MAX, Row, Type, Value, convert, same};
 
 impl Comparison {
     pub fn holds(self, order: Ordering) -> bool {
@@ -164,7 +164,7 @@ impl<'a> Binder<'a> {
         query: &Query,
         limit: usize,
         one_column: bool,
-    ) -> Result<(Type, impl Fn() -> Result<std::rc::Rc<[Value]>> + use<'a>)> {
+    ) -> Result<(Type, impl Fn() -> Result<Row> + use<'a>)> {
         let (relation, outer) = self.watching(|binder| binder.query(query))?;
         ensure!(
             !one_column || relation.fields.len() == 1,
@@ -181,7 +181,7 @@ impl<'a> Binder<'a> {
                 values.push(row[0].clone());
                 Ok(values.len() < limit)
             })?;
-            let values: std::rc::Rc<[Value]> = values.into();
+            let values: Row = values.into();
             Ok(if outer.is_empty() { kept.get_or_init(|| values).clone() } else { values })
         }))
     }

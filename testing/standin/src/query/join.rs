@@ -42,7 +42,7 @@ fn all_hold(tests: &[Typed]) -> Result<bool> {
     Ok(true)
 }
 
-fn conjuncts<'e>(expr: Option<&'e Expr>) -> Vec<&'e Expr> {
+fn conjuncts(expr: Option<&Expr>) -> Vec<&Expr> {
     match expr {
         Some(Expr::And(terms)) => terms.iter().flat_map(|term| conjuncts(Some(term))).collect(),
         _ => expr.into_iter().collect(),

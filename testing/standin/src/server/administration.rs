@@ -31,7 +31,8 @@ pub fn run(runner: &mut Runner, command: &Administration) -> Result<()> {
         CreateDatabase(name, collation) => on_server(runner, "CREATE ANY DATABASE", |world| {
             ensure!(world.nodes[node].hosted(name).is_none(), 1801, "Database '{name}' already exists.");
             let data = world.new_database(name, collation.unwrap_or(Collation::DEFAULT));
-            Ok(world.nodes[node].host(Arc::new(data)))
+            world.nodes[node].host(Arc::new(data));
+            Ok(())
         }),
         DropDatabase(name, if_exists) => on_server(runner, "ALTER ANY DATABASE", |world| {
             ensure!(
@@ -46,7 +47,8 @@ pub fn run(runner: &mut Runner, command: &Administration) -> Result<()> {
             );
             world.disconnect(|id, peer| id != caller && peer.node == node && same(&peer.database, name));
             world.nodes[node].drop_cdc_jobs(name, |_| true);
-            Ok(world.nodes[node].databases.retain(|hosted| hosted.data.is_system() || !same(&hosted.data.name, name)))
+            world.nodes[node].databases.retain(|hosted| hosted.data.is_system() || !same(&hosted.data.name, name));
+            Ok(())
         }),
         AlterDatabase(name, change) => {
             let name = name.clone().unwrap_or(runner.session.database.clone());
@@ -54,19 +56,18 @@ pub fn run(runner: &mut Runner, command: &Administration) -> Result<()> {
         }
         CreateLogin(name, password) => on_server(runner, "ALTER ANY LOGIN", |world| {
             ensure!(world.nodes[node].login(name).is_none(), 15025, "The server principal '{name}' already exists.");
-            Ok(world.nodes[node].logins.push(Login {
-                name: name.clone(),
-                password: password.clone(),
-                rights: Vec::new(),
-            }))
+            world.nodes[node].logins.push(Login { name: name.clone(), password: password.clone(), rights: Vec::new() });
+            Ok(())
         }),
         DropLogin(name) => on_server(runner, "ALTER ANY LOGIN", |world| {
             login(world, node, name)?;
-            Ok(world.nodes[node].logins.retain(|login| !same(&login.name, name)))
+            world.nodes[node].logins.retain(|login| !same(&login.name, name));
+            Ok(())
         }),
-        ServerMembership { role, member, add } => {
-            on_server(runner, "CONTROL SERVER", |world| Ok(login(world, node, member)?.set(&role.to_uppercase(), *add)))
-        }
+        ServerMembership { role, member, add } => on_server(runner, "CONTROL SERVER", |world| {
+            login(world, node, member)?.set(&role.to_uppercase(), *add);
+            Ok(())
+        }),
         Backup { database, path, log, options } => {
             let (name, path, copy) =
                 (runner.text(database)?, runner.text(path)?, options.iter().any(|option| option == "COPY_ONLY"));
@@ -80,7 +81,8 @@ pub fn run(runner: &mut Runner, command: &Administration) -> Result<()> {
                 (runner.text(database)?, runner.text(path)?, options.iter().any(|option| option == "KEEP_CDC"));
             on_server(runner, "CREATE ANY DATABASE", |world| {
                 restore(world, node, &name, &path, keep_cdc)?;
-                Ok(world.disconnect(|id, peer| id != caller && peer.node == node && same(&peer.database, &name)))
+                world.disconnect(|id, peer| id != caller && peer.node == node && same(&peer.database, &name));
+                Ok(())
             })
         }
         FailOver { group, allow_loss } => {
@@ -91,19 +93,25 @@ pub fn run(runner: &mut Runner, command: &Administration) -> Result<()> {
             ensure!(node != group.primary, 41190, "The primary replica cannot be removed.");
             group.replicas.retain(|replica| replica.node != node);
             let names = group.databases.clone();
-            Ok(world.nodes[node].databases.retain(|hosted| !names.contains(&hosted.data.name)))
+            world.nodes[node].databases.retain(|hosted| !names.contains(&hosted.data.name));
+            Ok(())
         }),
         Dbcc(command, arguments) => dbcc(runner, command, arguments),
         Checkpoint => {
             let name = runner.session.database.clone();
-            on_database(runner, &name, "CHECKPOINT", |world| Ok(drop(world.reserve_log(node, &name, 0))))
+            on_database(runner, &name, "CHECKPOINT", |world| {
+                let _ = world.reserve_log(node, &name, 0);
+                Ok(())
+            })
         }
         Reconfigure => on_server(runner, "ALTER SETTINGS", |world| {
-            Ok(world.nodes[node].configuration.values_mut().for_each(|(configured, in_use)| *in_use = *configured))
+            world.nodes[node].configuration.values_mut().for_each(|(configured, in_use)| *in_use = *configured);
+            Ok(())
         }),
-        Kill(session) => {
-            on_server(runner, "ALTER ANY CONNECTION", |world| Ok(world.disconnect(|id, _| i64::from(id) == *session)))
-        }
+        Kill(session) => on_server(runner, "ALTER ANY CONNECTION", |world| {
+            world.disconnect(|id, _| i64::from(id) == *session);
+            Ok(())
+        }),
     }
 }
 
@@ -231,7 +239,10 @@ fn alter(world: &mut World, node: usize, name: &str, change: &DatabaseChange) ->
         1468,
         "The operation cannot be performed on database \"{name}\", which is in an availability group."
     );
-    world.alter(node, name, |stored| Ok(*stored = data))
+    world.alter(node, name, |stored| {
+        *stored = data;
+        Ok(())
+    })
 }
 
 /// A full backup goes to `path`. Without one it is a log backup, which frees only the log that nothing else holds.
@@ -252,7 +263,8 @@ fn back_up(world: &mut World, node: usize, name: &str, path: Option<String>, cop
     }
     world.alter(node, name, |data| {
         data.log.backup = mark;
-        Ok(data.log.truncate(mark.map_or(free, |mark| mark.0)))
+        data.log.truncate(mark.map_or(free, |mark| mark.0));
+        Ok(())
     })
 }
 
@@ -277,7 +289,8 @@ fn restore(world: &mut World, node: usize, name: &str, path: &str, keep_cdc: boo
     if world.switch("recovery_changes_fork") {
         data.recovery_fork = Value::new_guid();
     }
-    Ok(world.nodes[node].host(Arc::new(data)))
+    world.nodes[node].host(Arc::new(data));
+    Ok(())
 }
 
 fn dbcc(runner: &mut Runner, command: &str, arguments: &[Expr]) -> Result<()> {
@@ -288,7 +301,8 @@ fn dbcc(runner: &mut Runner, command: &str, arguments: &[Expr]) -> Result<()> {
         "TRACEON" | "TRACEOFF" => on_server(runner, "CONTROL SERVER", |world| {
             let flags = &mut world.nodes[node].trace_flags;
             flags.retain(|flag| *flag != number(0).into());
-            Ok(flags.extend((command == "TRACEON").then_some(i64::from(number(0)))))
+            flags.extend((command == "TRACEON").then_some(i64::from(number(0))));
+            Ok(())
         }),
         "SHRINKFILE" => {
             let shrink = |data: &mut Database| {

@@ -307,7 +307,7 @@ impl World {
             .iter_mut()
             .filter(|own| own.kind != Schedule::AT_START && own.due.is_none_or(|due| due <= now))
         {
-            is_due |= std::mem::replace(&mut schedule.due, None).is_some() && schedule.enabled;
+            is_due |= schedule.due.is_some() && schedule.enabled;
             schedule.due = schedule.next_after(now);
         }
         if is_due && job.enabled && job.targeted && job.run.is_none() {

@@ -82,11 +82,24 @@ pub static ALL: &[Procedure] = &[
             Ok(())
         })
     }),
-    Procedure::new("standin.stop_agent", "", |runner, _| control(runner, |world, node| Ok(world.stop_agent(node)))),
-    Procedure::new("standin.start_agent", "", |runner, _| control(runner, |world, node| Ok(world.start_agent(node)))),
+    Procedure::new("standin.stop_agent", "", |runner, _| {
+        control(runner, |world, node| {
+            world.stop_agent(node);
+            Ok(())
+        })
+    }),
+    Procedure::new("standin.start_agent", "", |runner, _| {
+        control(runner, |world, node| {
+            world.start_agent(node);
+            Ok(())
+        })
+    }),
     Procedure::new("standin.drop_connections", "", |runner, _| {
         let caller = runner.session.id;
-        control(runner, |world, node| Ok(world.disconnect(|id, peer| id != caller && peer.node == node)))
+        control(runner, |world, node| {
+            world.disconnect(|id, peer| id != caller && peer.node == node);
+            Ok(())
+        })
     }),
     Procedure::new(
         "standin.inject_error",
@@ -134,7 +147,10 @@ pub static ALL: &[Procedure] = &[
     }),
     Procedure::new("standin.set_volume", "@mount nvarchar(260), @bytes bigint", |runner, a| {
         let (mount, bytes) = (a.required("@mount")?, a.int("@bytes").unwrap_or(0).max(0) as u64);
-        control(runner, |world, node| Ok(world.nodes[node].volumes.extend([(mount, bytes)])))
+        control(runner, |world, node| {
+            world.nodes[node].volumes.extend([(mount, bytes)]);
+            Ok(())
+        })
     }),
 ];
 

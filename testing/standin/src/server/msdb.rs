@@ -143,5 +143,8 @@ fn on_job(
 }
 
 fn change_job(runner: &mut Runner, arguments: &Arguments, change: impl FnOnce(&mut Job)) -> Result<i32> {
-    on_job(runner, arguments, |world, node, at| Ok(change(&mut world.nodes[node].agent.jobs[at])))
+    on_job(runner, arguments, |world, node, at| {
+        change(&mut world.nodes[node].agent.jobs[at]);
+        Ok(())
+    })
 }

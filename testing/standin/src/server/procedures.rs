@@ -68,12 +68,9 @@ pub static ALL: &[Procedure] = &[
         let (name, on, node) = (a.required("@dbname")?, same(&a.required("@value")?, "true"), runner.session.node);
         runner.shared.update(|world| {
             world.nodes[node].drop_cdc_jobs(&name, |kind| on && kind == JobKind::Capture);
-            world.alter(node, &name, |data| Ok(data.set_option("PUBLISHED", if on { "ON" } else { "OFF" }))).map(|()| 0)
+            world.alter(node, &name, |data| {data.set_option("PUBLISHED", if on { "ON" } else { "OFF" });
+Ok(())}).map(|()| 0)
         })
-    }),
-    // ODBC drivers ask this when they bind parameters, and manage without an answer.
-    Procedure::new("sys.sp_datatype_info_100", "@data_type int = 0, @ODBCVer tinyint = 2", |runner, _| {
-        runner.send_rows(&syntax::fields("TYPE_NAME sysname, DATA_TYPE smallint, PRECISION int"), Vec::new()).map(|()| 0)
     }),
 ];
 

@@ -76,6 +76,13 @@ impl Runner<'_> {
         nested: bool,
     ) -> Result<(i32, Vec<Variable>)> {
         ensure!(self.session.frames.len() <= 33, 217, "Maximum stored procedure nesting level exceeded (limit 32).");
+        for name in &batch.parameters {
+            ensure!(
+                variables.iter().any(|own| same(&own.name, name)),
+                137,
+                "Must declare the scalar variable \"{name}\"."
+            );
+        }
         variables.extend(batch.variables.iter().map(|(name, ty)| Variable::new(name, *ty, Value::Null)));
         let since = self.shared.snapshot().last_object_id.load(Ordering::Relaxed) - 1;
         let depth = |runner: &Self| runner.session.transaction.as_ref().map_or(0, |transaction| transaction.depth);

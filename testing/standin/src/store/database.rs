@@ -45,6 +45,8 @@ pub struct Database {
     pub tracking: Option<Tracking>,
 }
 
+type Definer = dyn Fn(&mut Database) -> Result<()> + Send + Sync;
+
 /// One step of a transaction. It can be applied again to a database that others have changed since.
 #[derive(Clone)]
 pub enum Edit {
@@ -58,7 +60,7 @@ pub enum Edit {
     Define {
         table: Option<i32>,
         note: Note,
-        apply: Arc<dyn Fn(&mut Database) -> Result<()> + Send + Sync>,
+        apply: Arc<Definer>,
     },
 }
 

@@ -178,6 +178,8 @@ pub struct Batch {
     pub statements: Vec<Statement>,
     /// A variable exists from the start of its batch, wherever it is declared.
     pub variables: Vec<(String, Type)>,
+    /// Variables read before any declaration, which must be parameters.
+    pub parameters: Vec<String>,
 }
 
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use super::ast::{Call, Comparison, Expr, Name};
 use super::lexer::Token;
 use super::parser::Parser;
 use crate::error::Result;
-use crate::types::Type;
+use crate::types::{Type, same};
 
 const COMPARISONS: [(&str, Comparison); 7] = [
     ("=", Comparison::Equal),
@@ -149,7 +149,13 @@ impl Parser<'_> {
             }
             Token::Variable(name) => {
                 self.at += 1;
-                return Ok(if name.starts_with("@@") { call(&name, Vec::new()) } else { Expr::Variable(name) });
+                if name.starts_with("@@") {
+                    return Ok(call(&name, Vec::new()));
+                }
+                if !self.variables.iter().any(|variable| same(&variable.0, &name)) {
+                    self.undeclared.push(name.clone());
+                }
+                return Ok(Expr::Variable(name));
             }
             Token::Symbol("(") if self.sees("( SELECT") => return Ok(Expr::Subquery(self.enclosed(Self::query)?)),
             Token::Symbol("(") => return self.enclosed(Self::condition),

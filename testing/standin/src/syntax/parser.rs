@@ -27,12 +27,20 @@ pub struct Parser<'a> {
     pub at: usize,
     depth: usize,
     pub variables: Vec<(String, Type)>,
+    pub undeclared: Vec<String>,
 }
 
 impl<'a> Parser<'a> {
     /// Parses all of a text by one rule.
     pub fn whole<T>(text: &'a str, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mut parser = Self { text, lexemes: lexer::tokens(text)?, at: 0, depth: 0, variables: Vec::new() };
+        let mut parser = Self {
+            text,
+            lexemes: lexer::tokens(text)?,
+            at: 0,
+            depth: 0,
+            variables: Vec::new(),
+            undeclared: Vec::new(),
+        };
         let parsed = rule(&mut parser)?;
         if parser.peek() == &Token::End { Ok(parsed) } else { Err(parser.unexpected()) }
     }

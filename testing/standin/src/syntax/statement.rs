@@ -7,7 +7,12 @@ use crate::error::Result;
 
 impl Parser<'_> {
     pub fn batch(&mut self) -> Result<Batch> {
-        Ok(Batch { statements: self.statements()?, variables: std::mem::take(&mut self.variables) })
+        let statements = self.statements()?;
+        Ok(Batch {
+            statements,
+            variables: std::mem::take(&mut self.variables),
+            parameters: std::mem::take(&mut self.undeclared),
+        })
     }
 
     fn statements(&mut self) -> Result<Vec<Statement>> {

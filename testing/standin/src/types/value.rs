@@ -144,7 +144,8 @@ macro_rules! from {
     };
 }
 
-from!(bool, u8, i16, i32, i64 => |number| Self::Int(number.into()));
+from!(bool, u8, i16, i32 => |number| Self::Int(number.into()));
+from!(i64 => |number| Self::Int(number));
 from!(usize, u64 => |number| Self::Int(number as i64));
 from!(f64 => |number| Self::Float(number));
 from!(&str, String => |text| Self::Text(text.into()));

@@ -42,7 +42,7 @@ fn mistakes_get_the_servers_numbers() {
         ("SELECT 1 +", 102),
         ("SELECT 1 AS key", 102),
         ("EXEC sp_executesql N'a' + N'b'", 102),
-        ("SELECT @x", 137),
+        ("IF 1 = 0 SELECT @x", 137),
         ("SELECT nope FROM t", 207),
         ("SELECT * FROM nope", 208),
         ("SELECT id FROM t, t AS u", 209),
