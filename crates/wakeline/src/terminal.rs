@@ -53,6 +53,13 @@ pub fn note(text: impl Display) {
     let _ = writeln!(anstream::stderr(), "{} {}", paint(YELLOW, "note:"), escape(&text.to_string()));
 }
 
+/// Rewrites the last line of standard error, if that is a terminal. Empty text clears it.
+pub fn show_progress(text: &str) {
+    if io::stderr().is_terminal() {
+        let _ = write!(io::stderr(), "\r{}\x1b[K", clip(&escape(text), width() - 1));
+    }
+}
+
 pub fn report(error: &Error) {
     let text = hide_secret_arguments(error.to_string());
     let _ = writeln!(anstream::stderr(), "{} {}", paint(RED.bold(), "error:"), escape_except(&text, &['\n']));

@@ -70,6 +70,8 @@ impl From<TdsError> for Failure {
         let mut failure = Self { numbers, error: Error::failed(texts.join(" ")) };
         if failure.is(TRANSIENT) {
             failure.error = Error::transient(failure.error.message);
+        } else if failure.is(&[18456]) {
+            failure.error = Error::usage(failure.error.message);
         }
         let fix = match () {
             () if failure.is(&[4060]) => Some("check the database's name, and that the login has a user in it"),

@@ -27,6 +27,8 @@ use crate::{
 const REFRESH: Duration = Duration::from_secs(2);
 /// How long one database may keep the report waiting.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A pipeline registers its position only every few seconds, so a shorter lag cannot be told.
+const REGISTRATION_SECONDS: f64 = 10.0;
 /// Capture that is further behind than this deserves a look.
 const HIGH_LAG_SECONDS: f64 = 300.0;
 
@@ -213,6 +215,7 @@ fn progress(consumers: &[ConsumerStatus], name: &str) -> Option<String> {
     let age = |since: Timestamp| Timestamp::now().duration_since(since).as_secs_f64().max(0.0);
     let feeds = consumers.iter().filter(|entry| entry.consumer.name == name);
     Some(match feeds.map(|entry| entry.oldest_unread).max_by_key(|oldest| oldest.map(Reverse))? {
+        Some(oldest) if age(oldest) < REGISTRATION_SECONDS => format!("under {REGISTRATION_SECONDS}s behind"),
         Some(oldest) => format!("{} behind", format_seconds(age(oldest))),
         None => "up to date".to_owned(),
     })

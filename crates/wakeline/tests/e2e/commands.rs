@@ -101,6 +101,20 @@ fn one_source_that_fails_leaves_the_others_running() {
 }
 
 #[test]
+fn a_new_table_is_enabled_with_its_settings_or_reported() {
+    let db = with_items();
+    let wakeline = Wakeline::started(&db, "capture = ['public.*']", "");
+    db.sql("CREATE TABLE cards (id int PRIMARY KEY, number text); INSERT INTO cards VALUES (2, 'private'); CREATE UNLOGGED TABLE cache ()");
+    wakeline.configure(&db, "capture = ['public.*']\ntable.cards.columns = ['id']", "");
+    assert_says!(
+        wakeline.exits(0, "run --once"),
+        "public.cards is now in `capture`",
+        "public.cache is not in `capture`"
+    );
+    assert_eq!(wakeline.events()[1]["after"], serde_json::json!({"id": 2}));
+}
+
+#[test]
 fn a_budget_stops_a_run_that_a_later_one_finishes() {
     let db = with_items();
     let wakeline = Wakeline::started(&db, CAPTURE, "max_rate = 10");

@@ -107,6 +107,34 @@ fn a_password_may_hold_anything_and_is_never_shown() {
 }
 
 #[test]
+fn the_sql_server_driver_logs_no_password_and_no_row() {
+    const PASSWORD: &str = "s3cr@t;'\"={x} ";
+    let server = wakeline_standin::StandIn::start();
+    let setup = format!(
+        "CREATE LOGIN keeper WITH PASSWORD = '{}'; ALTER SERVER ROLE sysadmin ADD MEMBER keeper;
+         CREATE TABLE items (id int PRIMARY KEY, note varchar(20)); INSERT INTO items VALUES (1, 'private')",
+        PASSWORD.replace('\'', "''")
+    );
+    server.sql("app", &setup).unwrap();
+    let port = server.port();
+    for url in [
+        format!(
+            "Server=tcp:127.0.0.1,{port};Database=app;User ID=keeper;Password=${{SECRET}};TrustServerCertificate=True"
+        ),
+        format!("sqlserver://keeper:${{SECRET}}@127.0.0.1:{port}/app?TrustServerCertificate=true"),
+    ] {
+        let wakeline = Wakeline::with_file(format!("[source.shop]\nurl = '{url}'\ntrack = ['dbo.items']\n{PIPELINE}"))
+            .with_variable("SECRET", PASSWORD)
+            .with_variable("WAKELINE_LOG", "trace,mssql_tds=trace");
+        let mut output = wakeline.exits(0, "apply --yes --json") + &wakeline.exits(0, "run --once --json");
+        assert_eq!(story(&wakeline.events()), "r1");
+        output += &wakeline.with_variable("SECRET", "s3cr3t").exits(2, "apply");
+        assert_says!(output, "Login failed");
+        assert!(["s3cr", "private", "mssql_tds"].iter().all(|secret| !output.contains(secret)), "{output}");
+    }
+}
+
+#[test]
 fn every_unmet_prerequisite_is_listed_and_nothing_changes() {
     let server = Postgres::builder().major(18).setting("wal_level", "replica").start().unwrap();
     let db = Database::on(Arc::new(server), "postgres");

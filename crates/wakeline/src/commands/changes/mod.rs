@@ -5,7 +5,11 @@ mod net;
 mod point;
 mod trail;
 
-use std::{slice, time::Duration};
+use std::{
+    io::{self, IsTerminal},
+    slice,
+    time::{Duration, Instant},
+};
 
 use wakeline_core::{Batch, Error, Feed, JobState, ReadRequest, Result, Start, TableName};
 use wakeline_relay::Encoder;
@@ -163,6 +167,8 @@ impl Args {
             terminal::note("capture is not running, so the latest changes may be missing; see `wakeline status`");
         }
 
+        // Changes that reach the screen as they are read are their own sign of progress.
+        let mut progress = (!self.follow && (self.net || !io::stdout().is_terminal())).then(Progress::new);
         let mut request = ReadRequest { feed, tables, after, batch_size: BATCH_SIZE, filter: self.key.clone() };
         loop {
             let attempt = async {
@@ -175,6 +181,7 @@ impl Args {
                         .take_while(|change| self.until.is_none_or(|end| end.covers(change.commit)));
                     let count = in_range.count();
                     take(&page.batch, count)?;
+                    progress.iter_mut().for_each(|progress| progress.add(&page.batch));
                     request.after = page.bookmark.unwrap_or_else(|| request.after.clone());
                     let is_over = !self.follow || self.until.is_some_and(|end| end.is_reached(request.after.position));
                     if count < page.batch.len() || (page.at_head && is_over) || terminal::is_closed() {
@@ -192,6 +199,35 @@ impl Args {
                 }
                 outcome => return outcome,
             }
+        }
+    }
+}
+
+/// How far a long read has got.
+struct Progress {
+    read: usize,
+    due: Instant,
+    is_shown: bool,
+}
+
+impl Progress {
+    fn new() -> Self {
+        Self { read: 0, due: Instant::now() + Duration::from_secs(1), is_shown: false }
+    }
+
+    fn add(&mut self, batch: &Batch) {
+        self.read += batch.len();
+        if let Some(commit) = batch.last_commit().filter(|_| Instant::now() >= self.due) {
+            terminal::show_progress(&format!("read {} changes, up to {:.0}", self.read, commit.time));
+            (self.due, self.is_shown) = (Instant::now() + Duration::from_millis(200), true);
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.is_shown {
+            terminal::show_progress("");
         }
     }
 }

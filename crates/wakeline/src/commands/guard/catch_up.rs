@@ -20,7 +20,7 @@ use crate::{
     commands::plan::Consent,
     project::{Options, Project},
     stop,
-    terminal::{self, clip, escape},
+    terminal::{self, escape},
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -147,7 +147,7 @@ impl Display {
             Stage::Waiting { reason } => format!("waiting: {reason}"),
         };
         if io::stderr().is_terminal() {
-            _ = write!(io::stderr(), "\r{}\x1b[K", clip(&escape(&text), terminal::width() - 1));
+            terminal::show_progress(&text);
         } else if self.last.is_none_or(|last| last.elapsed() >= LINE_EVERY) {
             _ = writeln!(io::stderr(), "{}", escape(&text));
         } else {
@@ -157,8 +157,8 @@ impl Display {
     }
 
     fn end(&self) {
-        if self.last.is_some() && io::stderr().is_terminal() {
-            _ = write!(io::stderr(), "\r\x1b[K");
+        if self.last.is_some() {
+            terminal::show_progress("");
         }
     }
 }

@@ -153,7 +153,8 @@ fn change_the_key(db: &Database) {
     let trial = Trial::of_existing_items(db, SOURCE);
     let ddl = "ALTER TABLE items DROP CONSTRAINT items_key; ALTER TABLE items ADD CONSTRAINT items_key PRIMARY KEY (id, region);";
     // SQL Server lets go of the key only while tracking is off, which is a gap for the tracked pipeline.
-    let untracked = format!("ALTER TABLE items DISABLE CHANGE_TRACKING; {ddl} ALTER TABLE items ENABLE CHANGE_TRACKING;");
+    let untracked =
+        format!("ALTER TABLE items DISABLE CHANGE_TRACKING; {ddl} ALTER TABLE items ENABLE CHANGE_TRACKING;");
     let ddl = db.pick(ddl, &untracked);
     trial.wakeline.configure(db, SOURCE, &format!("{TRACKED}\n{}", db.pick("", "on_gap = 'resync'")));
     trial.under_load(&["INSERT INTO items (id, region, qty) VALUES ($any, $new, 0)"], || trial.evolve(ddl));

@@ -94,8 +94,7 @@ fn a_context_reaches_events_and_can_be_skipped(db: &Database) {
 
 fn a_truncation_empties_the_table_downstream(db: &Database) {
     create_table(db, "items", 2);
-    // SQL Server leaves no trace of a truncation but the loss of its history.
-    let wakeline = Wakeline::started(db, TRACK, db.pick("", "on_gap = 'resync'"));
+    let wakeline = Wakeline::started(db, TRACK, "");
     db.sql("TRUNCATE TABLE items");
     db.sql(&insert("items", 3..=3));
     wakeline.ok("run --once");
