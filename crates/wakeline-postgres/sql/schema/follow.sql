@@ -159,6 +159,10 @@ BEGIN
         reset := 'resync';
         cause := CASE WHEN lost_rows THEN 'a partition with rows was detached or dropped' ELSE 'a table or partition joined with rows' END;
     END IF;
+    -- An obstacle that came and went in one transaction, as when a key is replaced, costs tracking only a new snapshot.
+    UPDATE wakeline.resets r SET kind = 'resync' FROM wakeline.instances i
+    WHERE i.id = wanted AND i.feed = 'track' AND r.instance = wanted AND r.lsn = at_lsn AND r.kind = 'gap' AND r.after_lsn IS NULL
+      AND NOT EXISTS (SELECT FROM jsonb_each(shape -> 'leaves') WHERE value ->> 'obstacle' IS NOT NULL);
     IF reset IS NOT NULL THEN
         PERFORM wakeline.record_reset(wanted, at_lsn, at_command, reset, cause, (signal ->> 'after_lsn')::pg_lsn);
     END IF;
