@@ -6,10 +6,11 @@ CREATE FUNCTION wakeline.membership(leaf oid) RETURNS oid LANGUAGE sql STABLE AS
 $$;
 
 -- Differs after any change to the publication itself, even one that was undone.
-CREATE FUNCTION wakeline.publication_fingerprint() RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT concat_ws(':', oid, xmin, wakeline.membership('wakeline.signals'::regclass))
-    FROM pg_publication WHERE pubname = 'wakeline'
-$$;
+CREATE FUNCTION wakeline.publication_fingerprint() RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT concat_ws(':', p.oid, p.xmin, r.oid) FROM pg_publication p
+            LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = 'wakeline.signals'::regclass WHERE p.pubname = 'wakeline');
+END $$;
 
 CREATE FUNCTION wakeline.create_publication() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN

@@ -24,6 +24,8 @@ const SMALLEST_WINDOW: u64 = 16 << 20;
 /// The server spools a window's changes to a temporary file.
 const LARGEST_WINDOW: u64 = 1 << 30;
 const POLL_PAUSE: Duration = Duration::from_millis(20);
+/// Under steady load, commits are this far apart: each costs the server as much as a hundred rows.
+const COMMIT_INTERVAL: Duration = Duration::from_millis(20);
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 const CONFIRM_INTERVAL: Duration = Duration::from_secs(5);
 /// Log with nothing to capture is released once there is this much. Storing the position makes less, so idleness stays idle.
@@ -49,6 +51,7 @@ pub struct LogReader<'a> {
     pub must_stream: bool,
     batches: u32,
     idle_since: Instant,
+    commit_due: Instant,
 }
 
 impl<'a> LogReader<'a> {
@@ -59,7 +62,17 @@ impl<'a> LogReader<'a> {
         job: &'a Job,
         extent: watch::Receiver<Extent>,
     ) -> Self {
-        Self { decoder, pool, host, job, extent, must_stream: false, batches: 0, idle_since: Instant::now() }
+        Self {
+            decoder,
+            pool,
+            host,
+            job,
+            extent,
+            must_stream: false,
+            batches: 0,
+            idle_since: Instant::now(),
+            commit_due: Instant::now(),
+        }
     }
 
     /// Returns only when a job that is not continuous has had its turn.
@@ -140,10 +153,7 @@ impl<'a> LogReader<'a> {
         loop {
             let frame = match tokio::task::unconstrained(connection.frame()).now_or_never() {
                 Some(frame) => Some(frame),
-                None => {
-                    self.decoder.flush().await?;
-                    tokio::time::timeout(STATUS_INTERVAL, connection.frame()).await.ok()
-                }
+                None => self.await_frame(&mut connection).await?,
             };
             let mut wants_reply = false;
             match frame.transpose()? {
@@ -177,18 +187,44 @@ impl<'a> LogReader<'a> {
         }
     }
 
+    /// Hands on what has been decoded, and waits a while for more.
+    async fn await_frame(&mut self, connection: &mut Connection) -> Result<Option<Result<Frame, Failure>>> {
+        let mut wake = Instant::now() + STATUS_INTERVAL;
+        let is_between = self.decoder.is_between_transactions();
+        let store = &mut self.decoder.store;
+        if let Some(end) = store.pending_end().filter(|_| is_between) {
+            // A commit that waits for a standby may yet be lost, so there only the change tables can tell.
+            if !self.job.has_synchronous_standby {
+                store.preview();
+            }
+            if !store.is_in_flight() && Instant::now() >= self.commit_due {
+                self.commit_due = Instant::now() + COMMIT_INTERVAL;
+                store.commit(end).await?;
+            } else if !store.is_in_flight() {
+                wake = self.commit_due;
+            }
+        }
+        Ok(tokio::select! {
+            frame = connection.frame() => Some(frame),
+            settled = store.settle(), if store.is_in_flight() => settled.map(|()| None)?,
+            () = tokio::time::sleep_until(wake.into()) => None,
+        })
+    }
+
     /// Reads up to the end of `extent` through the SQL function. Returns false if the job's turn ended first.
     ///
     /// A call decodes its whole window before it returns a row. So while one window is stored, the
     /// next is decoded on a temporary copy of the slot, if the server has one to spare. A window is
-    /// as long as the log that its call must read again, which keeps the total work linear.
+    /// twice as long as the log that its call must read again, which keeps the total work linear.
     async fn drain(&mut self, spare: &mut Option<Connection>, mut extent: Extent) -> Result<bool> {
         let target = extent.flush_lsn;
         let mut ahead: Option<(Connection, Lsn)> = None;
         let mut confirmed_at = Instant::now();
         while self.decoder.position < target {
             let end_from = |from: Lsn| {
-                target.min(Lsn(from.0 + self.reread_bytes(extent, from).clamp(SMALLEST_WINDOW, LARGEST_WINDOW)))
+                let length = (2 * self.reread_bytes(extent, from)).clamp(SMALLEST_WINDOW, LARGEST_WINDOW);
+                // A short last window would read everything again for little.
+                if target.bytes_after(from) < length + length / 2 { target } else { Lsn(from.0 + length) }
             };
             let is_copy = ahead.is_some();
             let (mut connection, end) = match ahead.take() {

@@ -50,6 +50,7 @@ struct Job {
     maxscans: u32,
     continuous: bool,
     pollinginterval: u64,
+    has_synchronous_standby: bool,
     could_be_synchronous: bool,
     discontinuity: Option<String>,
 }

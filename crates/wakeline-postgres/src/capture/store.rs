@@ -35,6 +35,8 @@ pub struct Store<'a> {
     pub transactions: Vec<Transaction>,
     transaction_rows: Vec<u8>,
     pending_end: Option<Lsn>,
+    /// How many of `transactions`, and how many bytes of each part, readers have had.
+    previewed: (usize, BTreeMap<i32, usize>),
     /// Leaves that have had their first row, which `wakeline.leaves` is yet to hear of.
     filled: Vec<u32>,
     /// Whether a transaction is open on the connection. Its rows are then not all in memory.
@@ -48,6 +50,7 @@ struct Commit {
     position: Lsn,
     segment: Segment,
     is_whole: bool,
+    was_previewed: bool,
 }
 
 /// What has been stored since the last row of `cdc.dm_cdc_log_scan_sessions`.
@@ -72,6 +75,7 @@ impl<'a> Store<'a> {
             transactions,
             transaction_rows,
             pending_end,
+            previewed: Default::default(),
             filled,
             is_open: false,
             in_flight: None,
@@ -104,6 +108,35 @@ impl<'a> Store<'a> {
     /// Where the last transaction ends, if any await a commit.
     pub fn pending_end(&self) -> Option<Lsn> {
         self.pending_end
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
+    /// Lets readers in this process have the newest transactions now, if they are whole and follow on from what they have.
+    pub fn preview(&mut self) {
+        let transactions = &self.transactions[self.previewed.0..];
+        let is_next = self.in_flight.as_ref().is_none_or(|commit| commit.was_previewed);
+        let Some(last) = transactions.last().filter(|_| is_next && self.is_whole() && self.tap.has_reader()) else {
+            return;
+        };
+        let mut segment =
+            Segment { transactions: transactions.into(), end: Cursor::end_of(last.commit_lsn), ..Segment::default() };
+        for part in
+            transactions.iter().flat_map(|transaction| &transaction.instances).filter_map(|id| self.parts.get(id))
+        {
+            let from = self.previewed.1.insert(part.instance.id, part.rows.len()).unwrap_or(0);
+            if from < part.rows.len() {
+                segment.parts.push(Part { instance: part.instance.clone(), rows: part.rows[from..].into() });
+            }
+        }
+        self.previewed.0 = self.transactions.len();
+        self.tap.preview(segment);
+    }
+
+    fn is_whole(&self) -> bool {
+        !self.is_open && self.format == Format::Binary
     }
 
     pub fn note_rows(&mut self, leaf: u32) {
@@ -144,7 +177,7 @@ impl<'a> Store<'a> {
             );
             self.scan = Scan { began: None, from: position, transactions: 0, commands: 0 };
         }
-        let is_whole = !self.is_open && self.format == Format::Binary;
+        let (is_whole, was_previewed) = (self.is_whole(), take(&mut self.previewed).0 == self.transactions.len());
         let parts = self.send(&(tail + "COMMIT")).await?;
         self.connection.send_copy(&take(&mut self.transaction_rows)).await?;
         self.connection.end_copy();
@@ -152,16 +185,20 @@ impl<'a> Store<'a> {
         (self.is_open, self.pending_end) = (false, None);
         let transactions = take(&mut self.transactions);
         let end = Cursor::end_of(transactions.last().map(|last| last.commit_lsn).unwrap_or_default());
-        self.in_flight =
-            Some(Commit { position, segment: Segment { transactions, parts, resets: Vec::new(), end }, is_whole });
+        self.in_flight = Some(Commit {
+            position,
+            segment: Segment { transactions, parts, resets: Vec::new(), end },
+            is_whole,
+            was_previewed,
+        });
         Ok(())
     }
 
-    /// Waits for what has been sent, and tells readers of a commit.
+    /// Waits for what has been sent, and tells readers of a commit. Cancel-safe.
     pub async fn settle(&mut self) -> Result<()> {
         // A change table can be dropped under capture. The next session will not know of it.
         self.connection.finish().await.map_err(Failure::or_outdated)?;
-        if let Some(Commit { position, segment, is_whole }) = self.in_flight.take() {
+        if let Some(Commit { position, segment, is_whole, .. }) = self.in_flight.take() {
             self.stored = position;
             if !segment.transactions.is_empty() {
                 self.tap.publish(segment.end.0, is_whole.then_some(segment));

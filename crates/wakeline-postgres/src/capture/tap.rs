@@ -1,4 +1,7 @@
-//! What capture has just committed, kept in memory so that a reader at the head need not fetch it back.
+//! What capture has just decoded, kept in memory so that a reader at the head need not fetch it back.
+//!
+//! A reader may get a transaction a moment before the change tables do. That loses nothing: the
+//! transaction is durable in the log, and the slot keeps it until it is stored.
 
 use std::{
     collections::VecDeque,
@@ -29,7 +32,8 @@ pub struct Tap {
 pub struct Recent {
     /// When the server that capture writes to started; `None` while this process is not capturing.
     server: Option<String>,
-    /// The newest commit stored.
+    /// The newest commit in the change tables, and the newest that readers here can have.
+    stored: Lsn,
     head: Lsn,
     /// Each with the commit that precedes it.
     segments: VecDeque<(Lsn, Arc<Segment>)>,
@@ -38,6 +42,8 @@ pub struct Recent {
 /// What the tap knows of the history after some place.
 pub enum Next {
     Segment(Arc<Segment>),
+    /// The change tables have nothing more yet.
+    Unstored(Arc<Segment>),
     Nothing,
     Unknown,
 }
@@ -45,6 +51,10 @@ pub enum Next {
 impl Tap {
     pub fn subscribe(&self) -> watch::Receiver<Recent> {
         self.recent.subscribe()
+    }
+
+    pub fn has_reader(&self) -> bool {
+        !self.recent.is_closed()
     }
 
     pub fn has_runner(&self) -> bool {
@@ -59,27 +69,47 @@ impl Tap {
 
     /// Vouches for the history of `server` until the result is dropped.
     pub(super) fn open(&self, server: &str, head: Lsn) -> impl Drop + use<'_> {
-        self.recent.send_replace(Recent { server: Some(server.to_owned()), head, segments: VecDeque::new() });
+        self.recent.send_replace(Recent {
+            server: Some(server.to_owned()),
+            stored: head,
+            head,
+            segments: VecDeque::new(),
+        });
         OnDrop(|| _ = self.recent.send_replace(Recent::default()))
     }
 
-    /// Announces a commit, with its rows if they are all in `segment`.
-    pub(super) fn publish(&self, head: Lsn, segment: Option<Segment>) {
+    /// Offers the transactions that follow the head, ahead of storing them.
+    pub(super) fn preview(&self, segment: Segment) {
+        self.recent.send_modify(|recent| recent.push(recent.head, segment));
+    }
+
+    /// Announces that the change tables reach `lsn`, with the new rows if they are all in `segment`.
+    pub(super) fn publish(&self, lsn: Lsn, segment: Option<Segment>) {
         self.recent.send_modify(|recent| {
-            recent.segments.extend(segment.map(|segment| (recent.head, Arc::new(segment))));
-            recent.head = head;
-            let mut bytes: usize = recent.segments.iter().map(|(_, segment)| segment.bytes()).sum();
-            while bytes > KEPT_BYTES || recent.segments.len() > KEPT_SEGMENTS {
-                bytes -= recent.segments.pop_front().map_or(0, |(_, segment)| segment.bytes());
+            if let Some(segment) = segment.filter(|_| recent.head < lsn) {
+                recent.push(recent.stored, segment);
             }
+            (recent.stored, recent.head) = (lsn, recent.head.max(lsn));
         });
+    }
+
+    /// Waits until the change tables reach `lsn`, or all that readers here have had so far. Only then is a
+    /// query sure to see those transactions. Returns at once unless this process is capturing.
+    pub async fn await_stored(&self, lsn: Option<Lsn>) {
+        let mut recent = self.subscribe();
+        let lsn = lsn.unwrap_or(recent.borrow().head);
+        _ = recent.wait_for(|recent| recent.server.is_none() || recent.stored >= lsn).await;
     }
 }
 
 impl Recent {
-    /// Whether this process is capturing, and has yet to announce the commit at `lsn`.
-    pub fn trails(&self, lsn: Lsn) -> bool {
-        self.server.is_some() && self.head < lsn
+    fn push(&mut self, previous: Lsn, segment: Segment) {
+        self.head = segment.end.0;
+        self.segments.push_back((previous, Arc::new(segment)));
+        let mut bytes: usize = self.segments.iter().map(|(_, segment)| segment.bytes()).sum();
+        while bytes > KEPT_BYTES || self.segments.len() > KEPT_SEGMENTS {
+            bytes -= self.segments.pop_front().map_or(0, |(_, segment)| segment.bytes());
+        }
     }
 
     /// A reader passes the server that it proved its bookmark against: after a failover, the tap is of another history.
@@ -94,7 +124,11 @@ impl Recent {
             .segments
             .iter()
             .rfind(|(previous, segment)| (Cursor::end_of(*previous)..segment.end).contains(&cursor));
-        found.map_or(Next::Unknown, |(_, segment)| Next::Segment(segment.clone()))
+        match found {
+            None => Next::Unknown,
+            Some((_, segment)) if cursor >= Cursor::end_of(self.stored) => Next::Unstored(segment.clone()),
+            Some((_, segment)) => Next::Segment(segment.clone()),
+        }
     }
 }
 

@@ -45,7 +45,7 @@ pub async fn fence(database: &PgDatabase, patience: Duration, expects_start: boo
             connection.row(sql!("source/progress"), params![marker.mark.after_lsn, marker.xid]).await?;
         if let Some(lsn) = progress.passed_at {
             // The database shows a commit just before the tap does, and a reader here believes the tap.
-            _ = tokio::time::timeout(patience, commits.wait_for(|recent| !recent.trails(lsn))).await;
+            _ = tokio::time::timeout(patience, database.tap.await_stored(Some(lsn))).await;
             return Ok(Fence::Passed(lsn));
         }
         if progress.position != position || progress.is_working {

@@ -50,6 +50,8 @@ pub struct Fetcher {
     instances: HashMap<i32, Arc<Instance>>,
     /// Listed, but not yet fetched whole.
     queue: VecDeque<Transaction>,
+    /// How much history to cover in a fetch. It grows while a filter lets little through.
+    reach: usize,
 }
 
 pub struct Fetched {
@@ -70,7 +72,15 @@ struct State {
 
 impl Fetcher {
     pub fn new(connection: Pooled, feed: Feed, wanted: BTreeMap<i32, Wanted>, filter: Vec<(String, String)>) -> Self {
-        Self { connection, feed, wanted, filter, instances: HashMap::new(), queue: VecDeque::new() }
+        Self {
+            connection,
+            feed,
+            wanted,
+            filter,
+            instances: HashMap::new(),
+            queue: VecDeque::new(),
+            reach: SEGMENT_BYTES,
+        }
     }
 
     /// Whether rows that capture holds in memory can stand in for a fetch.
@@ -151,6 +161,8 @@ impl Fetcher {
                 part.rows.extend_from_slice(&row);
             }
         }
+        let is_sparse = !self.filter.is_empty() && segment.bytes() < SEGMENT_BYTES / 8;
+        self.reach = if is_sparse { (2 * self.reach).min(32 * SEGMENT_BYTES) } else { SEGMENT_BYTES };
         let mut mark = None;
         if self.feed == Feed::Track && segment.parts.iter().any(|part| !part.rows.is_empty()) {
             mark = Some(self.connection.row(sql!("source/mark"), params![false]).await?);
@@ -161,7 +173,7 @@ impl Fetcher {
     /// Picks whole transactions, or a part of one that is too large. `row_bytes` is what a tracked change will grow to.
     fn plan(&self, from: Cursor, row_bytes: usize) -> Segment {
         let mut segment = Segment::default();
-        let mut room = SEGMENT_BYTES;
+        let mut room = self.reach;
         for transaction in &self.queue {
             let is_wanted = transaction.instances.iter().any(|id| self.wanted.contains_key(id));
             let bytes = if is_wanted { transaction.bytes + row_bytes * transaction.commands as usize } else { 0 };
@@ -173,8 +185,7 @@ impl Fetcher {
             if bytes > room {
                 // Aim at the average row, but stay within bounds should all be as wide as the widest.
                 let average = bytes / transaction.commands.max(1) as usize;
-                let step =
-                    (SEGMENT_BYTES / average.max(1)).min(8 * SEGMENT_BYTES / (transaction.widest + row_bytes).max(1));
+                let step = (self.reach / average.max(1)).min(8 * self.reach / (transaction.widest + row_bytes).max(1));
                 let done = if from.0 == transaction.commit_lsn { from.1 } else { 0 };
                 let last = done.saturating_add(step.max(1) as i32);
                 if last < transaction.commands {

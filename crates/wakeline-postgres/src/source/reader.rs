@@ -93,8 +93,10 @@ impl ChangeReader {
         self.poll =
             matches!(next, Next::Unknown).then(|| self.poll.map_or(*POLL.start(), |poll| (poll * 2).min(*POLL.end())));
         let (segment, live) = match next {
-            Next::Nothing => return Ok(None),
-            Next::Segment(segment) if self.fetcher.can_use(&segment) => (segment, HashMap::new()),
+            Next::Segment(segment) | Next::Unstored(segment) if self.fetcher.can_use(&segment) => {
+                (segment, HashMap::new())
+            }
+            Next::Nothing | Next::Unstored(_) => return Ok(None),
             _ => {
                 let Some(Fetched { segment, live, mark }) = self.fetcher.fetch(self.detail.seen.at).await? else {
                     return Ok(None);

@@ -124,6 +124,8 @@ pub async fn read_chunk(
     chunk: &Chunk,
 ) -> Result<BoxStream<'static, Result<Batch>>> {
     let range = Range::of(chunk)?;
+    // The chunk must show every change that was delivered before it.
+    database.tap.await_stored(None).await;
     let mut connection = database.pool.get().await?;
     let Some(table) = LiveTable::read(&mut connection, instance).await? else {
         return Ok(futures::stream::empty().boxed());
