@@ -8,8 +8,11 @@ SELECT CAST(SERVERPROPERTY('EngineEdition') AS int) AS engine_edition,
        CAST(DATABASEPROPERTYEX(d.name, 'Collation') AS nvarchar(128)) AS collation,
        CAST(CASE WHEN d.name IN (N'master', N'model', N'msdb', N'tempdb') OR d.is_distributor = 1
                  THEN 1 ELSE 0 END AS bit) AS is_system,
+       CAST(CASE WHEN CAST(DATABASEPROPERTYEX(d.name, 'Updateability') AS nvarchar(128)) = N'READ_WRITE'
+                 THEN 1 ELSE 0 END AS bit) AS is_writable,
        d.is_cdc_enabled,
-       CAST(CASE WHEN CHANGE_TRACKING_CURRENT_VERSION() IS NULL THEN 0 ELSE 1 END AS bit) AS is_tracking_enabled,
+       CAST(CASE WHEN d.database_id IN (SELECT database_id FROM sys.change_tracking_databases)
+                 THEN 1 ELSE 0 END AS bit) AS is_tracking_enabled,
        CAST(CASE WHEN d.snapshot_isolation_state = 1 THEN 1 ELSE 0 END AS bit) AS allows_snapshot,
        CAST(ISNULL(IS_SRVROLEMEMBER(N'sysadmin'), 0) AS bit) AS is_sysadmin,
        CAST(ISNULL(IS_MEMBER(N'db_owner'), 0) AS bit) AS is_owner,

@@ -29,6 +29,7 @@ pub struct Facts {
     pub database: String,
     pub collation: Option<String>,
     pub is_system: bool,
+    pub is_writable: bool,
     pub is_cdc_enabled: bool,
     pub is_tracking_enabled: bool,
     pub allows_snapshot: bool,

@@ -1,6 +1,8 @@
 -- The columns and indexes of the listed tables.
 SELECT c.object_id, c.column_id, c.name,
-       TYPE_NAME(CASE WHEN c.system_type_id = 240 THEN c.user_type_id ELSE c.system_type_id END) AS type_name,
+       CASE WHEN c.encryption_type IS NOT NULL THEN N'varbinary' -- Always Encrypted values arrive as ciphertext.
+            WHEN c.system_type_id = 240 OR c.user_type_id < 256 THEN TYPE_NAME(c.user_type_id)
+            ELSE TYPE_NAME(c.system_type_id) END AS type_name,
        c.max_length, c.precision, c.scale, c.collation_name, c.is_nullable, c.is_computed, c.is_column_set
 FROM sys.columns AS c
 WHERE c.object_id IN (0/*{objects}*/)

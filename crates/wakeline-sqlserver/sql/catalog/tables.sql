@@ -1,7 +1,7 @@
 -- The user's tables, or with @all = 0 those that have a feed.
 SELECT t.object_id, s.name AS [schema], t.name AS [table], t.modify_date, t.is_memory_optimized,
        ct.is_track_columns_updated_on AS tracks_columns, ct.begin_version,
-       CHANGE_TRACKING_MIN_VALID_VERSION(ct.object_id) AS min_valid_version, it.object_id AS side_table
+       NULL/*{min_valid}*/ AS min_valid_version, it.object_id AS side_table
 FROM sys.tables AS t
 JOIN sys.schemas AS s ON s.schema_id = t.schema_id
 LEFT JOIN sys.change_tracking_tables AS ct ON ct.object_id = t.object_id

@@ -124,7 +124,17 @@ pub(super) async fn plan(planner: &mut Planner, facts: &Facts, spec: &SourceSpec
     }
 
     let stored = if facts.is_cdc_enabled { settings(&mut planner.connection).await? } else { Some((None, None)) };
-    let (capture, cleanup) = stored.unwrap_or_default();
+    let (mut capture, mut cleanup) = stored.unwrap_or_default();
+    // While the guard boosts capture or holds cleanup, what counts is what it will put back.
+    let memo = planner.memo().await?;
+    if let (Some(job), Some(saved), Some(_)) = (&mut capture, memo.saved.capture, memo.boosted_since) {
+        (job.maxtrans, job.maxscans) = (Some(saved.maxtrans), Some(saved.maxscans));
+        (job.continuous, job.pollinginterval) = (Some(saved.continuous), Some(saved.pollinginterval));
+    }
+    let held = memo.saved.cleanup.filter(|saved| Some(saved.retention) == retention).and(memo.held_retention);
+    if let Some(job) = cleanup.as_mut().filter(|job| held.is_some() && job.retention == held) {
+        job.retention = retention;
+    }
     let has = |job: &Option<Job>, read: fn(&Job) -> Option<i64>| job.as_ref().and_then(read);
     let changed = arguments(&[
         ("maxtrans", maxtrans, has(&capture, |job| job.maxtrans)),
@@ -132,7 +142,10 @@ pub(super) async fn plan(planner: &mut Planner, facts: &Facts, spec: &SourceSpec
         ("continuous", continuous, has(&capture, |job| job.continuous.map(i64::from))),
         ("pollinginterval", interval, has(&capture, |job| job.pollinginterval)),
     ]);
-    if !changed.is_empty() {
+    if !changed.is_empty() && memo.boosted_since.is_some() {
+        let note = "The capture job is boosted to work off a backlog. Apply its new settings once that has ended.";
+        planner.plan.notes.push(note.into());
+    } else if !changed.is_empty() {
         let exists = capture.is_some() || makes_jobs;
         set(planner, "capture", exists, &changed, None);
         let state = if facts.is_cdc_enabled && !makes_jobs {

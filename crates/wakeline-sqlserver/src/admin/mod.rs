@@ -11,12 +11,15 @@ pub mod status;
 mod tracking;
 
 use async_trait::async_trait;
-use wakeline_core::{Admin, CatalogTable, Consumer, Error, Evolve, Feed, Plan, Result, SourceSpec, Status};
+use wakeline_core::{
+    Admin, CatalogTable, Consumer, Error, Evolve, Feed, Plan, Result, SourceSpec, Status, health::Memo,
+};
 
 use crate::{
     catalog::{Catalog, Pattern, Scope, Table},
     database::SqlDatabase,
-    driver::{Param, Params},
+    driver::{Failure, Param, Params},
+    guard,
     platform::Platform,
     pool::Pooled,
     sql::{self, fill, quote},
@@ -86,6 +89,10 @@ impl Planner {
             params.push(("@failed", Param::Int(None)));
         }
         self.plan.step(summary, sql::script(sql, &params), warning);
+    }
+
+    async fn memo(&mut self) -> Result<Memo> {
+        Ok(Failure::optional(guard::read_memo(&mut self.connection).await)?.unwrap_or_default())
     }
 
     fn install_store(&mut self, catalog: &Catalog) {

@@ -31,6 +31,7 @@ pub(super) async fn plan(
 ) -> Result<()> {
     let database = quote(&facts.database);
     let wish = wish.map(|wish| jobs::minutes(&mut planner.plan, wish));
+    let hold = planner.memo().await?.tracking_hold.map(|hold| (hold.held, hold.saved));
     match (retention(&mut planner.connection).await?, wish) {
         (None, _) => {
             let retention = wish.map(|minutes| format!("CHANGE_RETENTION = {minutes} MINUTES, ")).unwrap_or_default();
@@ -42,7 +43,8 @@ pub(super) async fn plan(
                 ));
             }
         }
-        (Some(now), Some(minutes)) if now.minutes != minutes => {
+        // A retention that the guard has raised goes back by itself.
+        (Some(now), Some(minutes)) if now.minutes != minutes && hold != Some((now.minutes, minutes)) => {
             let sql =
                 fill(sql!("admin/track_retention"), &[("database", &database), ("minutes", &minutes.to_string())]);
             let summary = format!("Keep tracked changes for {minutes} minutes");

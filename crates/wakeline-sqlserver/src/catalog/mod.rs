@@ -44,7 +44,7 @@ pub struct Table {
 pub struct Tracking {
     pub tracks_columns: bool,
     pub begin_version: Option<i64>,
-    /// NULL without VIEW CHANGE TRACKING.
+    /// Read only in `Scope::Tracking`. NULL without VIEW CHANGE TRACKING.
     pub min_valid_version: Option<i64>,
     /// The internal table of changed keys. Turning tracking off and on replaces it; truncation does not.
     pub side_table: Option<i32>,
@@ -129,8 +129,14 @@ impl Catalog {
             true => Instance::list(connection, has_store).await?,
             false => Vec::new(),
         };
-        let mut tables: Vec<Table> =
-            connection.rows(sql!("catalog/tables"), &[("@all", (scope == Scope::All).into())]).await?;
+        // A secondary may refuse Change Tracking's functions, and must still serve CDC.
+        let min_valid = if scope == Scope::Tracking && facts.is_writable {
+            "CHANGE_TRACKING_MIN_VALID_VERSION(ct.object_id)"
+        } else {
+            "NULL"
+        };
+        let sql = fill(sql!("catalog/tables"), &[("min_valid", min_valid)]);
+        let mut tables: Vec<Table> = connection.rows(&sql, &[("@all", (scope == Scope::All).into())]).await?;
         let places: HashMap<_, _> = tables.iter().enumerate().map(|(place, table)| (table.object_id, place)).collect();
         let mut hidden = Vec::new();
         for instance in instances {

@@ -146,6 +146,16 @@ async fn omitted_settings_keep_their_values_and_shorter_retention_asks() {
 }
 
 #[tokio::test]
+async fn a_retention_that_the_guard_holds_is_left_alone() {
+    let shop = Shop::new(ORDERS).applied(&both()).await;
+    shop.sql(include_str!("../../sql/guard/store/install.sql"));
+    shop.sql("EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 50000");
+    assert_eq!(shop.database.plan_apply(&both()).await.unwrap().steps.len(), 1);
+    shop.sql("INSERT wakeline.guard (format, retention, threshold, held_retention) VALUES (1, 43200, 100, 50000)");
+    assert!(shop.database.plan_apply(&both()).await.unwrap().steps.is_empty());
+}
+
+#[tokio::test]
 async fn another_teams_instance_is_read_but_never_dropped() {
     let shop = Shop::new(&format!(
         "{ORDERS}; EXEC sys.sp_cdc_enable_db; EXEC sys.sp_cdc_enable_table @source_schema = N'dbo', @source_name = N'orders',

@@ -114,7 +114,13 @@ impl<'a> Binder<'a> {
             Expr::Negate(value) => {
                 let value = self.scalar(value)?;
                 let ty = if value.ty.kind == Kind::TinyInt { Type::of(Kind::SmallInt) } else { value.ty };
-                arithmetic('*', value, Typed::constant(Type::of(Kind::SmallInt), -1))?.to(ty)
+                match ty.kind {
+                    // A product would lose digits of a wide decimal.
+                    Kind::Decimal | Kind::Numeric => value.map(ty, |value| {
+                        Ok(value.exact().map_or(value, |(units, scale)| Value::decimal(-units, scale)))
+                    }),
+                    _ => arithmetic('*', value, Typed::constant(Type::of(Kind::SmallInt), -1))?.to(ty),
+                }
             }
             Expr::Arithmetic(operator, left, right) => arithmetic(*operator, self.scalar(left)?, self.scalar(right)?)?,
             Expr::Case(arms, otherwise) => {

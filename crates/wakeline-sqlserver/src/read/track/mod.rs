@@ -24,6 +24,7 @@ use crate::{
     catalog::{Catalog, Table, Tracking},
     database::SqlDatabase,
     driver::Connection,
+    pool::Pooled,
 };
 
 /// What a bookmark holds.
@@ -93,6 +94,13 @@ fn min_valid(name: &TableName, version: Option<i64>) -> Result<i64> {
     })
 }
 
+async fn primary(database: &SqlDatabase) -> Result<Pooled> {
+    Some(database.pool.get().await?).filter(|connection| connection.writable).ok_or_else(|| {
+        Error::failed("Change Tracking cannot be read on a secondary")
+            .with_fix("connect to the primary, without ApplicationIntent=ReadOnly")
+    })
+}
+
 fn tracking(table: &Table) -> Tracking {
     table.tracking.expect("the table was found by its feed")
 }
@@ -103,7 +111,7 @@ pub async fn join(
     names: &[TableName],
     start: Start,
 ) -> Result<Bookmark> {
-    let connection = &mut *database.pool.get().await?;
+    let connection = &mut *primary(database).await?;
     let mut catalog = Catalog::of_feed(connection, Feed::Track).await?;
     let ids = names.iter().map(|name| database.find(&catalog, Feed::Track, name)).collect::<Result<Vec<_>>>()?;
     catalog.describe(connection, |table| ids.contains(&table.object_id)).await?;

@@ -35,11 +35,7 @@ pub async fn read(database: &SqlDatabase, request: ReadRequest) -> Result<Box<dy
     };
     state.cursors = request.tables.iter().map(cursor).collect::<Result<_>>()?;
     state.cursors.iter().for_each(|cursor| database.remember(&cursor.name, cursor.object_id));
-    let pooled = database.pool.get().await?;
-    if !pooled.writable {
-        return Err(Error::failed("Change Tracking cannot be read on a secondary")
-            .with_fix("connect to the primary, without ApplicationIntent=ReadOnly"));
-    }
+    let pooled = super::primary(database).await?;
     let track = Track {
         database: database.clone(),
         // Its isolation level changes.
