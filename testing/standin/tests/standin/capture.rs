@@ -127,17 +127,3 @@ fn the_job_reads_its_settings_only_when_it_starts() {
     server.advance_clock(3600);
     assert_eq!(server.rows("SELECT MAX(id) FROM cdc.dbo_t_CT"), "4");
 }
-
-#[test]
-fn switches_change_what_capture_writes() {
-    let pairs = "INSERT t VALUES (1, 'x') UPDATE t SET a = a EXEC standin.run_capture
-        SELECT COUNT(*), COUNT(DISTINCT __$command_id) FROM cdc.dbo_t_CT WHERE __$operation > 2";
-    let captures_unchanged = || StandIn::builder().switch("unchanged_update_is_captured", true);
-    assert_eq!(capturing(captures_unchanged()).rows(pairs), "2,1");
-    assert_eq!(capturing(captures_unchanged().switch("update_images_share_command_id", false)).rows(pairs), "2,2");
-    for on in [true, false] {
-        let server = capturing(StandIn::builder().switch("new_instance_has_no_start", on));
-        server.rows("EXEC sys.sp_cdc_stop_job EXEC sys.sp_cdc_enable_table 'dbo', 't', 'new', @role_name = NULL");
-        assert_eq!(server.value("app", "SELECT sys.fn_cdc_get_min_lsn('new')").is_none(), on);
-    }
-}

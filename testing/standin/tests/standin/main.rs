@@ -4,9 +4,10 @@ mod capture;
 mod language;
 mod operations;
 mod sessions;
+mod switches;
 mod tracking;
 
-use wakeline_standin::{Builder, Node, StandIn};
+use wakeline_standin::{Builder, Node, Rows, StandIn};
 
 /// Short forms for scripts that run in `app`.
 trait Script {
@@ -14,21 +15,30 @@ trait Script {
     fn rows(&self, script: &str) -> String;
     /// The number of the error that a script must raise.
     fn error(&self, script: &str) -> i32;
+    /// The rows, or the error's number.
+    fn outcome(&self, script: &str) -> String;
+}
+
+fn text(rows: Rows) -> String {
+    let line = |row: &Vec<Option<String>>| {
+        Vec::from_iter(row.iter().map(|value| value.as_deref().unwrap_or("NULL"))).join(",")
+    };
+    Vec::from_iter(rows.iter().map(line)).join(" ")
 }
 
 impl Script for Node {
     #[track_caller]
     fn rows(&self, script: &str) -> String {
-        let rows = self.sql("app", script).unwrap_or_else(|error| panic!("{error}\nin: {script}"));
-        let line = |row: &Vec<Option<String>>| {
-            Vec::from_iter(row.iter().map(|value| value.as_deref().unwrap_or("NULL"))).join(",")
-        };
-        Vec::from_iter(rows.iter().map(line)).join(" ")
+        text(self.sql("app", script).unwrap_or_else(|error| panic!("{error}\nin: {script}")))
     }
 
     #[track_caller]
     fn error(&self, script: &str) -> i32 {
         self.sql("app", script).expect_err(script).number
+    }
+
+    fn outcome(&self, script: &str) -> String {
+        self.sql("app", script).map_or_else(|error| error.number.to_string(), text)
     }
 }
 
