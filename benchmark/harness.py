@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 TOOLS = Path(os.environ.get("WAKELINE_TOOLS") or Path(tempfile.gettempdir(), "wakeline-tools"))
 BINARY = Path(os.environ.get("WAKELINE", "target/release/wakeline")).resolve()
@@ -86,7 +87,8 @@ def measure(command: Sequence[str], folder: Path, exits: Sequence[int] = (0,)) -
 start = time.monotonic()
 code = subprocess.run(sys.argv[1:]).returncode
 print(time.monotonic() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024, code)"""
-    done = subprocess.run([sys.executable, "-S", "-c", timer, *command], cwd=folder, text=True, capture_output=True)
+    timed = [sys.executable, "-S", "-c", timer, *command]
+    done = subprocess.run(timed, cwd=folder, text=True, capture_output=True, check=False)
     output, _, figures = done.stdout.strip().rpartition("\n")
     if done.returncode or int(figures.split()[2]) not in exits:
         sys.exit(f"{output[-1000:]}{done.stderr[-2000:]}\n{Path(command[0]).name} failed")
@@ -118,7 +120,7 @@ class Postgres:
         self._tool("pg_ctl", "start", "-w", "-l", str(self.data.parent / "log"))
         self.sql("create database app", db="postgres")
 
-    def __enter__(self) -> "Postgres":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -134,7 +136,7 @@ class Postgres:
         return [str(self.bin / "psql"), "-XqAt", "-v", "ON_ERROR_STOP=1", self.url(db)]
 
     def sql(self, script: str, db: str = "app") -> str:
-        done = subprocess.run(self.psql(db), input=script, text=True, capture_output=True)
+        done = subprocess.run(self.psql(db), input=script, text=True, capture_output=True, check=False)
         if done.returncode:
             sys.exit(done.stderr)
         return done.stdout.strip()
