@@ -21,10 +21,11 @@ impl Drift {
         database: &dyn Database,
         ward: &mut dyn Ward,
         node: &str,
+        drop_old: bool,
         now: Timestamp,
     ) -> Option<Finding> {
         if !self.0.as_ref().is_some_and(|(at, _)| (0..RETRY_AFTER).contains(&now.duration_since(*at).as_secs())) {
-            let stuck = evolve(database, ward, node, now).await;
+            let stuck = evolve(database, ward, node, drop_old, now).await;
             self.0 =
                 stuck.unwrap_or_else(|error| Some(failure(Severity::Warning, "drift", &error))).map(|it| (now, it));
         }
@@ -32,8 +33,14 @@ impl Drift {
     }
 }
 
-async fn evolve(database: &dyn Database, ward: &mut dyn Ward, node: &str, at: Timestamp) -> Result<Option<Finding>> {
-    let request = Evolve { unattended: true, ..Evolve::default() };
+async fn evolve(
+    database: &dyn Database,
+    ward: &mut dyn Ward,
+    node: &str,
+    drop_old: bool,
+    at: Timestamp,
+) -> Result<Option<Finding>> {
+    let request = Evolve { unattended: true, drop_old, ..Evolve::default() };
     let mut plan = database.plan_evolve(&request).await?;
     if !plan.steps.is_empty() {
         keeper::lock(ward).await?;

@@ -246,7 +246,12 @@ impl Tick<'_> {
             let estimate = memory.estimator.update(self.at, primary);
             report.catch_up = primary.memo.boosted_since.map(|_| estimate);
             if let Some(database) = watched.evolve.as_ref().filter(|_| settings.mode == Mode::Repair) {
-                report.findings.extend(memory.drift.follow(database.as_ref(), ward, &primary.node, facts.now).await);
+                report.findings.extend(
+                    memory
+                        .drift
+                        .follow(database.as_ref(), ward, &primary.node, settings.drop_old_instances, facts.now)
+                        .await,
+                );
             }
             report.journal = ward.journal(JOURNAL_LINES).await.unwrap_or_default();
         }

@@ -23,6 +23,8 @@ pub struct GuardSettings {
     /// How long cleanup waits for a consumer. `None` means 14 days beyond each database's retention.
     #[serde(deserialize_with = "deserialize_duration")]
     pub max_retention: Option<Duration>,
+    /// Drops a superseded capture instance that Wakeline made, once every registered consumer has passed it.
+    pub drop_old_instances: bool,
     pub heartbeat: Option<SecretUrl>,
     pub alerts: AlertSettings,
 }
@@ -35,6 +37,7 @@ impl Default for GuardSettings {
             boost_after: Duration::from_secs(15 * 60),
             max_boosts: 1,
             max_retention: None,
+            drop_old_instances: false,
             heartbeat: None,
             alerts: AlertSettings::default(),
         }

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use wakeline_core::{
     Error, Position, Result,
     health::{Action, CaptureTuning, CleanupTuning},
 };
 
-use super::PgWard;
+use super::{PgWard, survey::Node};
 use crate::{
-    connection::Connection,
+    connection::{Connection, Purpose, Settings},
     lsn::Lsn,
     sql::{literal, quote},
 };
@@ -55,13 +55,7 @@ pub async fn perform(ward: &mut PgWard, node: &str, action: &Action) -> Result<(
     let sql = script(action).ok_or_else(|| Error::failed(format!("{} does not apply to PostgreSQL", action.name())))?;
     match (ward.standbys.iter_mut().find(|standby| standby.name() == node), action, &mut ward.primary) {
         (Some(standby), Action::CreateSlot, Some(primary)) => tokio::select! {
-            made = standby.connection.script(&sql) => made.map_err(|failure| match failure.is("57014") {
-                true => Error::transient(format!(
-                    "the slot waited too long: for an open transaction, or for want of GRANT EXECUTE ON FUNCTION pg_log_standby_snapshot() TO {}",
-                    quote(&standby.state.role)
-                )),
-                false => failure.error,
-            }),
+            made = create_slot(&ward.settings, &ward.name, standby) => made,
             never = log_snapshots(&mut primary.connection) => match never {},
         },
         (Some(standby), ..) => Ok(standby.connection.script(&sql).await?),
@@ -81,6 +75,18 @@ pub async fn perform(ward: &mut PgWard, node: &str, action: &Action) -> Result<(
         }
         (None, ..) => Ok(ward.primary()?.connection.script(&sql).await?),
     }
+}
+
+/// Through the replication protocol, which holds no snapshot. The SQL function does, and when replay
+/// conflicts with that, each waits for the other and the standby stands still.
+async fn create_slot(settings: &Settings, database: &str, standby: &mut Node) -> Result<()> {
+    let slot: String = standby.connection.value("SELECT wakeline.slot_name()", &[]).await?;
+    let mut connection = Connection::open(settings, &standby.host, database, Purpose::Replication).await?;
+    let command = format!("CREATE_REPLICATION_SLOT {} LOGICAL pgoutput (SNAPSHOT 'nothing')", quote(&slot));
+    let grant = format!("GRANT EXECUTE ON FUNCTION pg_log_standby_snapshot() TO {}", quote(&standby.state.role));
+    let slow =
+        |_| Error::transient(format!("the slot waited too long, for an open transaction or for want of {grant}"));
+    Ok(timeout(Duration::from_secs(20), connection.script(&command)).await.map_err(slow)??)
 }
 
 /// A new slot on a standby waits for the primary to log its running transactions. Unasked, that takes

@@ -20,11 +20,14 @@ use wakeline_core::{
     health::{Action, Entry, Facts, Finding, Ward},
 };
 
+use crate::connection::Settings;
+
 /// One above capture's own advisory lock.
 const LOCK: i64 = 0x7761_6b65_6c69_6e66;
 
 /// One database, on the hosts that answered the survey.
 struct PgWard {
+    settings: Arc<Settings>,
     name: String,
     primary: Option<Node>,
     /// Every other host, even one that believes that it is the primary.

@@ -112,7 +112,14 @@ impl Replicas {
             nodes.sort_by(|a, b| a.state.timeline.cmp(&b.state.timeline));
             let primary = nodes.pop_if(|node| !node.state.is_standby);
             let log_times = self.log_times.clone();
-            survey.wards.push(Box::new(PgWard { name: name.to_owned(), primary, standbys: nodes, silent, log_times }));
+            survey.wards.push(Box::new(PgWard {
+                settings: self.settings.clone(),
+                name: name.to_owned(),
+                primary,
+                standbys: nodes,
+                silent,
+                log_times,
+            }));
         }
     }
 }

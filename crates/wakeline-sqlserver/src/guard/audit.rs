@@ -53,7 +53,7 @@ async fn check(ward: &mut SqlWard, findings: &mut Vec<Finding>) -> Result<()> {
                 .fix(format!("USE master; GRANT VIEW SERVER STATE TO {login};")),
         ),
     }
-    let is_saved = Failure::optional(memo::read(connection).await)?.is_some_and(|memo| memo.saved.cleanup.is_some());
+    let is_saved = memo::remembered(connection).await?.saved.cleanup.is_some();
     for node in &secondaries {
         findings.extend(takeover(&primary, node, is_saved).await?.map(|finding| finding.about(&node.name)));
     }

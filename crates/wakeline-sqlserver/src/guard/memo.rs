@@ -34,7 +34,7 @@ fn time_param(time: Option<Timestamp>) -> Param {
     time.map(|time| format!("{:.7}", Offset::UTC.to_datetime(time))).into()
 }
 
-pub async fn read(connection: &mut Connection) -> Result<Memo, Failure> {
+async fn read(connection: &mut Connection) -> Result<Memo, Failure> {
     #[derive(Deserialize)]
     struct Row {
         format: i32,
@@ -70,6 +70,11 @@ pub async fn read(connection: &mut Connection) -> Result<Memo, Failure> {
         backlogs: holds.backlogs,
         tracking_hold: holds.tracking,
     })
+}
+
+/// Empty if there is no memo, or the login may not read it.
+pub async fn remembered(connection: &mut Connection) -> Result<Memo> {
+    Ok(Failure::optional(read(connection).await)?.unwrap_or_default())
 }
 
 pub async fn write(ward: &mut SqlWard, memo: &Memo) -> Result<()> {

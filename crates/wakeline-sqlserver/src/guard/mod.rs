@@ -18,6 +18,7 @@ pub use memo::read as read_memo;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use memo::remembered;
 use serde::Deserialize;
 use survey::Node;
 pub use survey::Replicas;

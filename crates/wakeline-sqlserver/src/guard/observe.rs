@@ -106,7 +106,7 @@ async fn primary(
     }
     // The memo is read before the jobs, so that a change to them is never seen without the intent that led to it.
     if moment.has_memo {
-        primary.memo = Failure::optional(memo::read(connection).await)?.unwrap_or_default();
+        primary.memo = memo::remembered(connection).await?;
     }
     if store::is_installed(connection, platform).await? {
         primary.consumers = Failure::optional(consumers(connection, moment).await)?.unwrap_or_default();
