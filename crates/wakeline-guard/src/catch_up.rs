@@ -203,15 +203,19 @@ impl CatchUp {
             self.free_log(patient, keeper).await?;
             let primary = patient.primary()?.clone();
             let awaits_backup = primary.log.needs_backup && self.log_backup.is_none();
+            let uses_more_than =
+                |size: Option<u64>| primary.log.space.zip(size).is_some_and(|(space, size)| space.used > size);
             let mut waiting = None;
-            if primary.log.spill_file.is_some() {
+            // The server would let the file go as soon as the rest just fits, and the log would be full again.
+            if primary.log.spill_file.is_some() && uses_more_than(primary.log.file_bytes.map(|size| size / 2)) {
+                waiting = Some("over half of the log is still in use".to_owned());
+            } else if primary.log.spill_file.is_some() {
                 match keeper.attempt(patient.ward.as_mut(), &removal(&primary), patient.facts.now).await {
                     Err(error) if error.is_transient() => waiting = Some(error.message),
                     result => result?,
                 }
             }
-            let mostly_used = primary.log.space.zip(self.shrink_to).is_some_and(|(space, size)| space.used > size);
-            if waiting.is_none() && awaits_backup && mostly_used {
+            if waiting.is_none() && awaits_backup && uses_more_than(self.shrink_to) {
                 waiting = Some("more of the log is in use than the size asked for".to_owned());
             } else if let Some(repair) = self.shrink(&primary).filter(|_| waiting.is_none()) {
                 patient.perform(keeper, &repair).await?;

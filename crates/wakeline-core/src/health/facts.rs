@@ -125,7 +125,7 @@ pub struct Log {
     pub limit_drops_capture: bool,
     /// It is freed only by a log backup.
     pub needs_backup: bool,
-    /// The size of all its files.
+    /// The size of its files, without a temporary one.
     pub file_bytes: Option<u64>,
     /// The path of the temporary file that a catch-up added.
     pub spill_file: Option<String>,

@@ -22,6 +22,8 @@ struct Attempts {
     not_before: u64,
     needed_at: u64,
     error: Option<String>,
+    /// The last attempt, if it succeeded.
+    made: Option<Action>,
 }
 
 fn key(repair: &Repair) -> (String, &'static str) {
@@ -39,7 +41,9 @@ impl Backoff {
     }
 
     pub fn allows(&self, repair: &Repair) -> bool {
-        repair.urgent || self.attempts.get(&key(repair)).is_none_or(|attempts| attempts.not_before <= self.tick)
+        // Other settings, as when a boost ends, make it another repair.
+        let is_new = |attempts: &Attempts| attempts.made.as_ref().is_some_and(|made| *made != repair.action);
+        repair.urgent || self.attempts.get(&key(repair)).is_none_or(|it| it.not_before <= self.tick || is_new(it))
     }
 
     pub fn attempted(&mut self, repair: &Repair, error: Option<String>) {
@@ -54,6 +58,7 @@ impl Backoff {
             if error.is_some() || repair.note.is_some() { attempts.strikes.saturating_add(1) } else { 0 };
         attempts.not_before = self.tick + 2u64.saturating_pow(attempts.strikes.saturating_sub(1)).min(LONGEST);
         attempts.needed_at = self.tick;
+        attempts.made = error.is_none().then(|| repair.action.clone());
         attempts.error = error;
     }
 

@@ -19,7 +19,7 @@ const LONGEST: i64 = 52_594_800;
 
 pub fn hold_capture(memo: &mut Memo, now: Timestamp, primary: &Primary, settings: &GuardSettings) {
     let Some(retention) = memo.saved.cleanup.map(|cleanup| cleanup.retention) else { return };
-    let step = (retention / 4).max(60);
+    let step = (retention / 4).clamp(60, DAY);
     note_backlog(&mut memo.backlogs, now, primary, retention, step);
     let within = |backlog: &Backlog, minutes| {
         backlog.cleared_at.is_none_or(|cleared| now.duration_since(cleared) < SignedDuration::from_mins(minutes))

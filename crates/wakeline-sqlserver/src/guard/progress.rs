@@ -96,7 +96,8 @@ impl Evidence<'_> {
         let error = self.scans.error.as_ref().filter(|error| {
             since_good(error.entry_time) && self.position.tran_end_time.is_none_or(|time| time <= error.entry_time)
         });
-        let stuck = self.replicas.iter().find(|replica| replica.is_stuck).filter(|_| newest > Some(IDLE_LAG));
+        // Under trace flag 1448 an asynchronous replica holds nothing up, which shows as progress.
+        let stuck = self.replicas.iter().find(|it| it.is_stuck && (!it.is_asynchronous || newest > Some(IDLE_LAG)));
         primary.obstacle = (self.no_agent(primary))
             .or(stuck.map(waiting_for))
             .or(error.map(failing))

@@ -51,9 +51,9 @@ pub async fn read(connection: &mut Connection, primary: &mut Primary) -> Result<
         room: growth(files, &volumes).map(|growth| growth + total.saturating_sub(used)),
     };
     primary.log.space = usage.map(|usage| space(&logs, usage.total, usage.used));
-    primary.log.file_bytes = Some(size(&logs));
-    primary.log.spill_file =
-        logs.iter().find(|file| file.name == "wakeline_spill").map(|file| file.physical_name.clone());
+    let spill = logs.iter().find(|file| file.name == "wakeline_spill");
+    primary.log.file_bytes = Some(size(&logs) - spill.map_or(0, |file| file.size * PAGE));
+    primary.log.spill_file = spill.map(|file| file.physical_name.clone());
     let used = data.iter().map(|file| file.used).sum::<Option<u64>>();
     primary.data = used.map(|pages| space(&data, size(&data), pages * PAGE));
     Ok(primary.log.space.is_some())

@@ -8,6 +8,7 @@ mod commands;
 mod configuration;
 mod crashes;
 mod docs;
+mod guard;
 mod mirror;
 mod pipelines;
 mod property;

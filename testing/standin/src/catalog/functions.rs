@@ -205,8 +205,10 @@ pub static FUNCTIONS: &[Function] = &[
                 .code_page,
         )
     }),
-    Function::new(&["suser_sname", "suser_name", "system_user", "original_login"], "", NAME, |cx, _| {
-        Some((&cx.session.login).into())
+    Function::new(&["suser_name", "system_user", "original_login"], "", NAME, |cx, _| Some((&cx.session.login).into())),
+    Function::new(&["suser_sname"], "B", NAME, |cx, a| match a[0].bytes() {
+        Some(wanted) => cx.node().logins.iter().find(|own| sid(&own.name) == wanted).map(|own| (&own.name).into()),
+        None => Some((&cx.session.login).into()),
     }),
     Function::new(&["suser_sid"], "S", Type::sized(Kind::VarBinary, 85), |cx, a| {
         Some(sid(&cx.node().login(a[0].text().unwrap_or(&cx.session.login))?.name).into())
