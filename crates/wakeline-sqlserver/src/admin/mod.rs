@@ -18,7 +18,7 @@ use wakeline_core::{
 use crate::{
     catalog::{Catalog, Pattern, Scope, Table},
     database::SqlDatabase,
-    driver::{Failure, Param, Params},
+    driver::{Param, Params},
     guard,
     platform::Platform,
     pool::Pooled,
@@ -92,7 +92,7 @@ impl Planner {
     }
 
     async fn memo(&mut self) -> Result<Memo> {
-        Ok(Failure::optional(guard::read_memo(&mut self.connection).await)?.unwrap_or_default())
+        guard::remembered(&mut self.connection).await
     }
 
     fn install_store(&mut self, catalog: &Catalog) {

@@ -13,8 +13,6 @@ mod space;
 mod survey;
 mod watchdog;
 
-pub use memo::read as read_memo;
-
 use std::sync::Arc;
 
 use async_trait::async_trait;

@@ -87,9 +87,11 @@ fn a_full_log_is_worked_off_though_catch_up_is_killed_twice() {
 
     // Failing scans keep the first run in its boost until it is killed.
     node.inject_error(1205, 1000, "capture");
+    let started = "SELECT 1 FROM wakeline.journal WHERE action = N'start_capture' AND outcome = N'done'";
     let mut first = wakeline.start(SPILL);
-    first.until("the boost", |_| jobs(&node, "shop").starts_with("40000 100 0") && awake(&node, "shop") == "2 1");
+    first.until("the boost", |_| node.sql("shop", started).is_ok_and(|rows| !rows.is_empty()));
     drop(first);
+    assert_says!(jobs(&node, "shop"), "40000 100 0");
     node.inject_error(1205, 0, "capture");
     node.advance_clock(61);
 

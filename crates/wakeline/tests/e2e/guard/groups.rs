@@ -181,8 +181,7 @@ fn the_watchdog_repairs_other_databases_when_one_fails_and_says_so() {
     assert_captures_all(&node, "sound");
 }
 
-/// Leaves the script where `scripts/check/tsql` passes it through Microsoft's parser. The statements that it
-/// builds are files in `sql/guard`, which are parsed there too.
+/// Leaves the script where `scripts/check/tsql` passes it through Microsoft's parser.
 #[test]
 fn the_watchdog_takes_any_database_name_and_only_schedules_that_agent_has() {
     let (wakeline, stand_in) = (Wakeline::empty(), StandIn::start());
