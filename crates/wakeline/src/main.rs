@@ -5,8 +5,12 @@ mod config;
 mod engines;
 mod logging;
 mod project;
+#[cfg(windows)]
+#[allow(unsafe_code, reason = "the macro that makes the entry point reads the arguments that Windows passes")]
+mod service;
 mod stop;
 mod terminal;
+mod web;
 
 use std::process::ExitCode;
 
@@ -24,13 +28,19 @@ fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    let outcome = logging::start(cli.options.json, cli.log_level()).and_then(|()| {
+    let log_file = cli.log_file();
+    let outcome = logging::start(cli.options.json, cli.log_level(), log_file.as_deref()).and_then(|()| {
         let runtime = tokio::runtime::Runtime::new().map_err(Error::failed)?;
         let outcome = runtime.block_on(cli.execute());
         // Work that was given up on, such as a write to a full pipe, must not keep the process alive.
         runtime.shutdown_background();
         outcome
     });
+    if let (Err(error), Some(_)) = (&outcome, log_file) {
+        tracing::error!("{}", terminal::hide_secret_arguments(error.to_string()));
+    }
+    #[cfg(windows)]
+    service::detach(outcome.as_ref().map_or_else(exit_code, |_| 0));
     outcome.unwrap_or_else(|error| {
         terminal::report(&error);
         ExitCode::from(exit_code(&error))

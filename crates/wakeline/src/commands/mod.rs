@@ -3,7 +3,7 @@
 mod adopt;
 mod changes;
 mod demo;
-mod guard;
+pub mod guard;
 mod init;
 mod plan;
 mod resync;
@@ -13,7 +13,7 @@ mod setup;
 mod status;
 mod verify;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
@@ -111,6 +111,10 @@ impl Cli {
         } else {
             2
         }
+    }
+
+    pub fn log_file(&self) -> Option<PathBuf> {
+        if let Command::Run(args) = &self.command { args.log_file.clone() } else { None }
     }
 
     /// Only `run` tells its story in the log. The others print theirs.

@@ -3,7 +3,7 @@
 //! A failure stops no more than it must. A pipeline stops alone, and a source's jobs take its pipelines
 //! with them. The process ends once no source has anything left to do, with the worst outcome among them.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use futures::future::join_all;
 use tokio::{task::JoinHandle, time::sleep};
@@ -18,6 +18,7 @@ use crate::{
     project::{Options, Project, Target},
     stop,
     terminal::count,
+    web::{self, Site},
 };
 
 /// How long `--once` waits for capture that makes no progress.
@@ -36,6 +37,7 @@ enum Part {
 #[derive(Default, clap::Args)]
 #[command(after_help = "Examples:
   wakeline run
+  wakeline run --listen
   wakeline run --once --budget 4m
   wakeline run --only capture,guard")]
 pub struct Args {
@@ -48,12 +50,29 @@ pub struct Args {
     /// Stop cleanly within this time
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     budget: Option<Duration>,
+    #[command(flatten)]
+    web: web::Args,
+    /// Append the log to this file, instead of standard error
+    #[arg(long, value_name = "FILE")]
+    pub log_file: Option<PathBuf>,
+    /// Answer to the Windows service manager
+    #[cfg(windows)]
+    #[arg(long, requires = "log_file")]
+    service: bool,
 }
 
 impl Args {
     pub async fn execute(self, options: &Options) -> Result<()> {
         let stop = stop::on_signal()?;
+        #[cfg(windows)]
+        if self.service {
+            let stop = stop.clone();
+            crate::service::attach(move || stop.cancel()).map_err(|error| {
+                Error::usage(format!("--service is for the service manager: {error}")).with_fix("sc start wakeline")
+            })?;
+        }
         let mut project = Project::open(options)?;
+        let site = self.web.open().await?;
         // A [server] section is only guarded, but a whole server's URL stands in for its sources.
         if options.url.is_some() && self.wants(Part::Capture) {
             for whole in &project.servers {
@@ -71,7 +90,7 @@ impl Args {
             sleep(grace).await;
         };
         tokio::select! {
-            outcome = self.supervise(&project, &stop) => outcome,
+            outcome = self.supervise(&project, site, &stop) => outcome,
             () = overdue => {
                 warn!("left some work unfinished; the next run takes it up");
                 Ok(())
@@ -83,9 +102,12 @@ impl Args {
         self.only.is_empty() || self.only.contains(&part)
     }
 
-    pub async fn supervise(&self, project: &Project, stop: &CancellationToken) -> Result<()> {
+    pub async fn supervise(&self, project: &Project, mut site: Option<Site>, stop: &CancellationToken) -> Result<()> {
         if self.only == [Part::Relay] && project.sources.iter().all(|source| source.pipelines.is_empty()) {
             return Err(Error::usage("there is no pipeline to run").with_fix("add a [pipeline] section to the file"));
+        }
+        if let Some(site) = site.take_if(|_| !self.wants(Part::Guard)) {
+            site.serve(project, None)?;
         }
         // Jobs outlive pipelines, which may be waiting for capture.
         let stop_jobs = CancellationToken::new();
@@ -103,7 +125,7 @@ impl Args {
         }
         let work = async { join_all(work).await.concat() };
         let mut outcomes = match self.wants(Part::Guard) {
-            true => self.guard_during(work, project, stop).await,
+            true => self.guard_during(work, project, site, stop).await,
             false => work.await,
         };
         stop_jobs.cancel();
@@ -116,6 +138,7 @@ impl Args {
         &self,
         work: impl Future<Output = Vec<Result<()>>>,
         project: &Project,
+        site: Option<Site>,
         stop: &CancellationToken,
     ) -> Vec<Result<()>> {
         let state = project.folder.as_ref().map(|folder| folder.join(".wakeline/guard/alerts.json"));
@@ -123,6 +146,9 @@ impl Args {
             Ok(guard) => guard,
             Err(error) => return vec![Err(error)],
         };
+        if let Some(Err(error)) = site.map(|site| site.serve(project, Some(guard.reports()))) {
+            return vec![Err(error)];
+        }
         if self.once {
             // The first tick restarts whatever the work is waiting for. The last sees how things were left.
             let (mut outcomes, _) = tokio::join!(work, stop.run_until_cancelled(guard.tick()));

@@ -13,3 +13,4 @@ mod mirror;
 mod pipelines;
 mod property;
 mod suite;
+mod web;

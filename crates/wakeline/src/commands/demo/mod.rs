@@ -1,10 +1,12 @@
 //! `demo`: a small shop on a throw-away PostgreSQL, shown through the commands that a user would type.
 
-use std::{fs, io, path::Path, sync::Arc, time::Duration};
+mod failover;
+
+use std::{fmt::Display, fs, io, path::Path, sync::Arc, time::Duration};
 
 use clap::Parser;
 use rand::distr::{Alphanumeric, SampleString};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use wakeline_core::{Error, Result};
 use wakeline_sandbox::Postgres;
@@ -15,17 +17,23 @@ use crate::{
     project::{Options, Project},
     stop,
     terminal::{self, BOLD, DIM, paint},
+    web::{self, Site},
 };
 
 const TRADING_PAUSE: Duration = Duration::from_millis(700);
+/// The longest wait for one step of the story.
+const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Show it all on a throw-away PostgreSQL
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  wakeline demo --seconds 10")]
+#[command(after_help = "Examples:\n  wakeline demo --seconds 10\n  wakeline demo --failover")]
 pub struct Args {
     /// Close the shop after this many seconds [default: at Ctrl-C]
     #[arg(long)]
     seconds: Option<u64>,
+    /// Add a standby, crash the primary under load, and verify the result
+    #[arg(long)]
+    failover: bool,
 }
 
 impl Args {
@@ -40,7 +48,7 @@ impl Args {
 
     async fn play(&self, stop: &CancellationToken) -> Result<()> {
         let folder = tempfile::tempdir().map_err(Error::failed)?;
-        let shop = Shop::open(folder.path()).await?;
+        let shop = Shop::open(folder.path(), self.failover).await?;
         heading("Capture is set up from that file")?;
         shop.wakeline("apply --yes").await?;
 
@@ -50,15 +58,22 @@ impl Args {
             let _stop_running = stop_running.drop_guard_ref();
             stop.run_until_cancelled(self.tell(&shop, &project)).await.unwrap_or(Ok(()))
         };
-        prompt("wakeline run &")?;
+        let site = match Site::local(web::DEFAULT_PORT).await {
+            Ok(site) => site,
+            Err(_) => Site::local(0).await?,
+        };
+        prompt("wakeline run --listen &")?;
+        terminal::print(format_args!("The dashboard is at {}", paint(BOLD, &site.url)))?;
         let run = run::Args::default();
-        tokio::try_join!(run.supervise(&project, &stop_running), story).map(drop)
+        tokio::try_join!(run.supervise(&project, Some(site), &stop_running), story).map(drop)
     }
 
     async fn tell(&self, shop: &Shop, project: &Project) -> Result<()> {
         let pipeline = project.pipeline("audit")?;
-        while pipeline.status().await?.events == 0 {
-            sleep(Duration::from_millis(100)).await;
+        let linger = self.seconds.map_or(Duration::MAX, Duration::from_secs);
+        until(async || Ok(pipeline.status().await?.events > 0)).await?;
+        if let Some(standby) = &shop.standby {
+            return failover::tell(shop, standby, project, linger).await;
         }
         shop.sql(include_str!("first_order.sql")).await?;
         heading("An order is placed, paid and shipped. This is its audit trail")?;
@@ -72,7 +87,7 @@ impl Args {
         )?;
 
         heading("The shop is open. Changes arrive as they commit; Ctrl-C ends the demo")?;
-        terminal::print(paint(DIM, format_args!("Join in with: psql {}", shop.server.url())))?;
+        remark(format_args!("Join in with: psql {}", shop.server.url()))?;
         let trade = async {
             while !terminal::is_closed() {
                 sleep(TRADING_PAUSE).await;
@@ -83,7 +98,7 @@ impl Args {
         tokio::select! {
             outcome = shop.wakeline("changes public.orders --follow --since now") => outcome?,
             outcome = trade => outcome?,
-            () = sleep(self.seconds.map_or(Duration::MAX, Duration::from_secs)) => {}
+            () = sleep(linger) => {}
         }
 
         heading("Meanwhile the pipeline wrote a snapshot and every change to a file")?;
@@ -97,28 +112,36 @@ impl Args {
 
 struct Shop {
     server: Arc<Postgres>,
+    standby: Option<Arc<Postgres>>,
     options: Options,
 }
 
 impl Shop {
-    async fn open(folder: &Path) -> Result<Self> {
+    async fn open(folder: &Path, has_standby: bool) -> Result<Self> {
         let password = Alphanumeric.sample_string(&mut rand::rng(), 16);
         let server = blocking(move || Postgres::builder().password(&password).start()).await.map_err(|error| {
             error.with_fix("install the PostgreSQL server package; in a checkout, scripts/demo does that")
         })?;
-        heading(&format!("A throw-away PostgreSQL {} holds a small shop. This is its wakeline.toml", server.major()))?;
+        let server = Arc::new(server);
+        let standby = if has_standby { Some(failover::add_standby(&server).await?) } else { None };
+        let (mut url, mut what) = (server.url(), format!("PostgreSQL {}", server.major()));
+        if let Some(standby) = &standby {
+            url = url.replace('@', &format!("@127.0.0.1:{},", standby.port()));
+            what += " pair";
+        }
+        heading(&format!("A throw-away {what} holds a small shop. This is its wakeline.toml"))?;
         let file = include_str!("wakeline.toml");
         terminal::write(&paint(DIM, file))?;
         let path = folder.join(config::DEFAULT_FILE);
-        fs::write(&path, file.replace("${SHOP_URL}", &server.url())).map_err(Error::failed)?;
-        let shop = Self { server: Arc::new(server), options: Options { config: Some(path), ..Options::default() } };
+        fs::write(&path, file.replace("${SHOP_URL}", &url)).map_err(Error::failed)?;
+        let shop = Self { server, standby, options: Options { config: Some(path), ..Options::default() } };
         shop.sql(include_str!("shop.sql")).await?;
         Ok(shop)
     }
 
     async fn sql(&self, script: &str) -> Result<String> {
-        let (server, script) = (self.server.clone(), script.to_owned());
-        blocking(move || server.sql(&script)).await
+        let script = script.to_owned();
+        on(&self.server, move |server| server.sql(&script)).await
     }
 
     /// Shows a command line, and runs it.
@@ -132,6 +155,28 @@ impl Shop {
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(Error::failed)?.map_err(Error::failed)
+}
+
+async fn on<T: Send + 'static>(
+    server: &Arc<Postgres>,
+    work: impl FnOnce(&Postgres) -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let server = server.clone();
+    blocking(move || work(&server)).await
+}
+
+async fn until(holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
+    let wait = async {
+        while !holds().await? {
+            sleep(Duration::from_millis(200)).await;
+        }
+        Ok(())
+    };
+    timeout(PATIENCE, wait).await.map_err(|_| Error::failed("this step of the demo did not finish in time"))?
+}
+
+fn remark(text: impl Display) -> Result<()> {
+    terminal::print(paint(DIM, text))
 }
 
 fn heading(text: &str) -> Result<()> {

@@ -6,7 +6,7 @@ mod writer;
 
 pub use database::Database;
 pub use events::*;
-pub use wakeline::Wakeline;
+pub use wakeline::{Process, Wakeline};
 pub use writer::Writer;
 
 /// Asserts that a text holds each of some others.
