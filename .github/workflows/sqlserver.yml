@@ -37,4 +37,4 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup toolchain install stable --profile minimal
       # One at a time, since the scenarios share the server's Agent and msdb.
-      - run: cargo test --locked -p wakeline --test e2e -- --test-threads 1 sqlserver::
+      - run: "cargo test --locked -p wakeline --test e2e -- --test-threads 1 sqlserver::"
