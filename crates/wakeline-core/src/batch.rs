@@ -79,6 +79,15 @@ pub struct Entry {
     pub knows_changed: bool,
 }
 
+/// A change would take a batch past [`Batch::MAX_TEXT`].
+#[derive(Debug, PartialEq)]
+pub struct TooLarge;
+
+impl TooLarge {
+    /// Follows "column … holds".
+    pub const WHAT: &str = "a value that takes its change past the limit of 1.5 GB of text";
+}
+
 /// Changes in commit order. An engine ends a batch once [`Batch::is_full`].
 #[derive(Debug, Default)]
 pub struct Batch {
@@ -91,6 +100,8 @@ pub struct Batch {
 
 impl Batch {
     const FULL_BYTES: usize = 1 << 20;
+    /// The most text that an engine may push. A copy, in which no value is shared, still fits 32-bit offsets.
+    pub const MAX_TEXT: usize = 1536 << 20;
 
     /// Returns the index that entries name `table` by.
     pub fn add_table(&mut self, table: &Arc<Table>) -> usize {
@@ -134,9 +145,13 @@ impl Batch {
 
     /// Pushes the value whose canonical text `write` appends.
     #[inline]
-    pub fn push_with<E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<(), E> {
+    pub fn push_with<E: From<TooLarge>>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<(), E> {
         let start = self.text.len();
         write(&mut self.text)?;
+        if self.text.len() > Self::MAX_TEXT {
+            self.text.truncate(start);
+            return Err(TooLarge.into());
+        }
         self.push_cell(start, State::Text);
         Ok(())
     }
@@ -276,4 +291,16 @@ impl<'a> Row<'a> {
 pub fn is_bit_set(mask: &[u8], ordinal: usize) -> bool {
     let bit = ordinal - 1;
     mask.len().checked_sub(1 + bit / 8).is_some_and(|byte| mask[byte] >> (bit % 8) & 1 == 1)
+}
+
+#[test]
+fn text_past_the_limit_is_refused() {
+    // Zeroed memory costs nothing until it is touched.
+    let push = |length| {
+        Batch::default().push_with(|out| {
+            *out = vec![0; length];
+            Ok(())
+        })
+    };
+    assert_eq!([Batch::MAX_TEXT, Batch::MAX_TEXT + 1].map(push), [Ok(()), Err(TooLarge)]);
 }

@@ -81,6 +81,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fuzzed_positions_survive_printing() {
+        let examples = ["0/1BAF048", "FFFFFFFF/0", "0000003d:00000558:0046", "0x0000003D000005580046", "42"];
+        wakeline_fuzz::text("positions", &examples, |text| {
+            text.parse::<Position>().inspect(|position| assert_eq!(position.to_string().parse(), Ok(*position))).is_ok()
+        });
+    }
+
+    #[test]
     fn positions_read_back_what_they_print() {
         for text in ["0/1BAF048", "FFFFFFFF/0", "0000003d:00000558:0046", "42"] {
             assert_eq!(text.parse::<Position>().unwrap().to_string(), text);

@@ -9,6 +9,8 @@ mod sql;
 mod admin;
 mod capture;
 mod connection;
+#[cfg(test)]
+mod fuzz;
 mod guard;
 mod instance;
 mod lsn;

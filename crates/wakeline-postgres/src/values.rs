@@ -1,6 +1,6 @@
 //! From the server's binary values to canonical text. Snapshots and streams share this, so they agree.
 
-use wakeline_core::{ColumnType, value::*};
+use wakeline_core::{Batch, ColumnType, TooLarge, value::*};
 
 use crate::wire::{Input, Malformed};
 
@@ -196,7 +196,12 @@ fn write_array(out: &mut Vec<u8>, element: Scalar, mut input: Input) -> Result<(
     if dimensions > 6 {
         return Err(Malformed("an array of more than six dimensions"));
     }
-    write_dimension(out, element, Input(input.take(8 * dimensions)?), &mut input, &mut Vec::new())
+    let bounds = input.take(8 * dimensions)?;
+    // An empty array has no dimensions. Otherwise a few bytes could ask for brackets without end.
+    if bounds.chunks(8).any(|bound| bound[..4] == [0; 4]) {
+        return Err(Malformed("an array with an empty dimension"));
+    }
+    write_dimension(out, element, Input(bounds), &mut input, &mut Vec::new())
 }
 
 /// `bounds` holds a length and a lower bound for this dimension and each inside it.
@@ -220,6 +225,10 @@ fn write_dimension(
             text.clear();
             element.write(text, Input(value))?;
             write_json(out, &element.kind(), text);
+            // A numeric of ten bytes can have 131,072 digits, so stop before memory runs out.
+            if out.len() > Batch::MAX_TEXT {
+                return Err(TooLarge.into());
+            }
         } else {
             out.extend_from_slice(b"null");
         }

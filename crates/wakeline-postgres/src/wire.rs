@@ -1,6 +1,6 @@
 //! Reading big-endian wire data without ever running past its end.
 
-use wakeline_core::Error;
+use wakeline_core::{Error, TooLarge};
 
 #[derive(Debug, PartialEq)]
 pub struct Malformed(pub &'static str);
@@ -8,6 +8,12 @@ pub struct Malformed(pub &'static str);
 impl From<Malformed> for Error {
     fn from(Malformed(what): Malformed) -> Self {
         Self::failed(format!("the server sent {what}"))
+    }
+}
+
+impl From<TooLarge> for Malformed {
+    fn from(_: TooLarge) -> Self {
+        Self(TooLarge::WHAT)
     }
 }
 

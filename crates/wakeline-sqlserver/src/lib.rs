@@ -10,6 +10,8 @@ mod catalog;
 mod clock;
 mod database;
 pub mod driver;
+#[cfg(test)]
+mod fuzz;
 mod guard;
 pub mod lsn;
 mod platform;

@@ -128,6 +128,8 @@ impl Settings {
         }
         // The tail of an unquoted password looks like a key, so name it only where no password is given that way.
         let key = keys.0.keys().find(|key| !IGNORED.contains(&key.as_str())).filter(|_| !keys.1);
+        // So does a password whose `=` was left out.
+        let key = key.filter(|key| key.bytes().all(|byte| byte.is_ascii_alphabetic()) && !key.contains("password"));
         let key = key.map_or_else(|| "one of the keys".into(), |key| format!("{key:?}"));
         Err(Error::usage(format!("{key} is not a SQL Server connection setting that Wakeline knows"))
             .with_fix("check its spelling against docs/sql-server.md, and put a password that holds ; in quotes"))

@@ -5,6 +5,8 @@ CREATE FUNCTION wakeline.record_reset(wanted int, at_lsn pg_lsn, at_command int,
 RETURNS void LANGUAGE sql AS $$
     INSERT INTO wakeline.resets (instance, lsn, command, kind, cause, after_lsn)
     SELECT id, at_lsn, at_command, kind, cause, after_lsn FROM wakeline.instances WHERE id = wanted
+    -- A gap in the same place says all that any other reset would.
+    AND NOT EXISTS (SELECT FROM wakeline.resets r WHERE (r.instance, r.lsn, r.command, r.kind) = (wanted, at_lsn, at_command, 'gap'))
 $$;
 
 CREATE FUNCTION wakeline.rename_stored(i wakeline.instances, wanted int, new_name text) RETURNS void LANGUAGE plpgsql AS $$
@@ -75,7 +77,13 @@ BEGIN
                 c := NULL;
             END IF;
         END IF;
-        IF c.ordinal IS NULL THEN
+        IF c.ordinal IS NULL AND i.feed = 'capture' AND i.version > 0
+           AND (SELECT relnatts >= 1600 FROM pg_class WHERE oid = i.change_table) THEN
+            UPDATE wakeline.instances SET all_columns = false WHERE id = wanted;
+            PERFORM wakeline.record_reset(wanted, at_lsn, at_command, 'gap',
+                format('the change table has 1600 columns, so column %I and later ones are left out', pair.name));
+            CONTINUE;
+        ELSIF c.ordinal IS NULL THEN
             INSERT INTO wakeline.columns (instance, ordinal, name, type_id, source_type, stored_type, first_lsn, first_command)
             SELECT wanted, coalesce(max(ordinal), 0) + 1, pair.name, pair.type_id, pair.source_type, pair.stored_type, at_lsn, at_command
             FROM wakeline.columns WHERE instance = wanted RETURNING * INTO c;

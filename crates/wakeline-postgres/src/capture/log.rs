@@ -4,7 +4,13 @@
 //! message. The SQL function decodes a backlog about three times as fast, and is the only safe way
 //! where `synchronous_standby_names` could take our connection for a standby.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
 
 use bytes::BufMut;
 use futures::FutureExt;
@@ -12,7 +18,7 @@ use serde::Deserialize;
 use tokio::sync::watch;
 use wakeline_core::{Error, Result};
 
-use super::{Job, copy::Format, decoder::Decoder};
+use super::{Job, copy::Format, decoder::Decoder, pgoutput::Envelope};
 use crate::{
     connection::{Connection, Failure, Frame, Host, Pool, Purpose},
     lsn::Lsn,
@@ -27,6 +33,8 @@ const POLL_PAUSE: Duration = Duration::from_millis(20);
 /// Under steady load, commits are this far apart: each costs the server as much as a hundred rows.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(20);
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
+/// How often the stream asks for a keepalive, so that an idle one is still heard from.
+const PULSE_INTERVAL: Duration = Duration::from_secs(4);
 const CONFIRM_INTERVAL: Duration = Duration::from_secs(5);
 /// Log with nothing to capture is released once there is this much. Storing the position makes less, so idleness stays idle.
 const IDLE_BYTES: u64 = 16 << 10;
@@ -49,6 +57,10 @@ pub struct LogReader<'a> {
     extent: watch::Receiver<Extent>,
     /// Set when the server could not spool a window.
     pub must_stream: bool,
+    /// Set when the log holds a change that can never be read.
+    pub impassable: Option<String>,
+    /// Set by each message from the log, and cleared by whoever watches for silence.
+    pub heard: Arc<AtomicBool>,
     batches: u32,
     idle_since: Instant,
     commit_due: Instant,
@@ -69,6 +81,8 @@ impl<'a> LogReader<'a> {
             job,
             extent,
             must_stream: false,
+            impassable: None,
+            heard: Arc::default(),
             batches: 0,
             idle_since: Instant::now(),
             commit_due: Instant::now(),
@@ -150,33 +164,39 @@ impl<'a> LogReader<'a> {
         self.decoder.store.idle_connection().await?.execute("SELECT wakeline.require_continuity()", &[]).await?;
 
         let (mut status_due, mut confirmed) = (Instant::now(), Lsn(0));
+        let mut pulse_due = Instant::now() + PULSE_INTERVAL;
         loop {
             let frame = match tokio::task::unconstrained(connection.frame()).now_or_never() {
                 Some(frame) => Some(frame),
                 None => self.await_frame(&mut connection).await?,
             };
             let mut wants_reply = false;
-            match frame.transpose()? {
-                Some(Frame { tag: b'd', body }) => {
-                    let mut input = Input(&body);
-                    let (kind, lsn, _time_or_end) = (input.u8()?, Lsn(input.u64()?), input.u64()?);
-                    if kind == b'w' {
-                        input.take(8)?;
-                        self.decoder.decode(lsn, input.0).await?;
-                    } else {
-                        self.decoder.reach(lsn);
-                        wants_reply = input.u8()? == 1;
+            match frame.transpose().map_err(|failure| self.note(failure))? {
+                Some(Frame { tag: b'd', body }) => match Envelope::open(&body)? {
+                    Envelope::Data { lsn, message } => {
+                        self.heard.store(true, Ordering::Relaxed);
+                        self.decoder.decode(lsn, message).await?;
                     }
-                }
+                    Envelope::Keepalive { lsn, wants_reply: wanted } => {
+                        // It says nothing for a write that is still unanswered.
+                        self.heard.fetch_or(!self.decoder.store.is_in_flight(), Ordering::Relaxed);
+                        self.decoder.reach(lsn);
+                        wants_reply = wanted;
+                    }
+                },
                 Some(_) => return Err(Error::transient("the server ended the replication stream")),
                 None => {}
             }
             if wants_reply || self.decoder.is_between_transactions() && Instant::now() >= status_due {
                 status_due = Instant::now() + STATUS_INTERVAL;
                 self.release_idle_log().await?;
-                if wants_reply || confirmed != self.decoder.store.stored {
+                let is_pulse = Instant::now() >= pulse_due;
+                if is_pulse {
+                    pulse_due = Instant::now() + PULSE_INTERVAL;
+                }
+                if wants_reply || is_pulse || confirmed != self.decoder.store.stored {
                     confirmed = self.decoder.store.stored;
-                    connection.send_copy(&standby_status(confirmed)).await?;
+                    connection.send_copy(&standby_status(confirmed, is_pulse)).await?;
                     connection.flush().await?;
                 }
                 let extent = *self.extent.borrow();
@@ -277,7 +297,8 @@ impl<'a> LogReader<'a> {
     }
 
     async fn consume(&mut self, connection: &mut Connection) -> Result<bool> {
-        while let Some(row) = connection.copied_row().await.map_err(|failure| self.note_full_disk(failure))? {
+        while let Some(row) = connection.copied_row().await.map_err(|failure| self.note(failure))? {
+            self.heard.store(true, Ordering::Relaxed);
             let mut input = Input(&row);
             input.take(2)?;
             let (lsn, data) = (Lsn(input.value()?.u64()?), input.value()?.0);
@@ -295,17 +316,22 @@ impl<'a> LogReader<'a> {
         Ok(true)
     }
 
-    /// The stream needs no temporary file, so it can go on where `temp_file_limit` or the disk stops a window.
-    fn note_full_disk(&mut self, failure: Failure) -> Error {
+    /// Learns from the server's failure to decode.
+    fn note(&mut self, failure: Failure) -> Error {
+        // The stream needs no temporary file, so it can go on where `temp_file_limit` or the disk stops a window.
         self.must_stream |= failure.is("53");
+        // A change of over 1 GB, or text with no UTF-8 form, fails in the same way every time.
+        if ["54000", "22P05", "22021"].iter().any(|code| failure.is(code)) {
+            self.impassable = Some(format!("the server cannot decode a change: {}", failure.error.message));
+        }
         failure.into()
     }
 }
 
-fn standby_status(confirmed: Lsn) -> Vec<u8> {
+fn standby_status(confirmed: Lsn, wants_reply: bool) -> Vec<u8> {
     let mut status = vec![b'r'];
     let now = jiff::Timestamp::now().as_microsecond() - crate::values::EPOCH_MICROS;
     [confirmed.0, confirmed.0, confirmed.0, now as u64].into_iter().for_each(|field| status.put_u64(field));
-    status.push(0);
+    status.push(wants_reply.into());
     status
 }

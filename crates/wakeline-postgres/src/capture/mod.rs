@@ -14,7 +14,10 @@ mod store;
 mod tap;
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -22,7 +25,7 @@ use serde::Deserialize;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
-use wakeline_core::{ErrorKind, Result};
+use wakeline_core::{Error, ErrorKind, Result};
 
 use crate::{
     connection::{Connection, Host, Pool, Purpose},
@@ -40,6 +43,9 @@ const TICK: Duration = Duration::from_secs(1);
 const SHORTEST_RETRY: Duration = Duration::from_millis(50);
 /// A leader that is silent for this long loses its lock.
 const LEASE: Duration = Duration::from_secs(30);
+
+/// How long capture and the server may wait for each other before a connection counts as lost.
+const SILENCE: Duration = Duration::from_secs(10);
 
 /// What capture runs under. A change to any of it starts a new session.
 #[derive(Debug, PartialEq, Deserialize)]
@@ -78,12 +84,14 @@ struct Runner<'a> {
     /// What earlier sessions found out.
     needs_text: bool,
     must_stream: bool,
+    /// Why the log cannot be followed any further, so that only a gap gets capture going again.
+    impassable: Option<String>,
     has_led: bool,
 }
 
 pub async fn run_jobs(pool: &Arc<Pool>, tap: &Tap, stop: CancellationToken) -> Result<()> {
     let _counted = tap.add_runner();
-    let mut runner = Runner { pool, tap, needs_text: false, must_stream: false, has_led: false };
+    let mut runner = Runner { pool, tap, needs_text: false, must_stream: false, impassable: None, has_led: false };
     let mut control = None;
     let result = stop.run_until_cancelled(runner.keep_running(&mut control)).await;
     if let Some(mut control) = control {
@@ -126,7 +134,7 @@ impl Runner<'_> {
     async fn lead(&mut self, held: &mut Option<Connection>) -> Result<std::convert::Infallible> {
         let (host, mut control) = self.pool.find_primary().await?;
         control.patience = Some(LEASE);
-        control.execute("SELECT wakeline.require_owner()", &[]).await.map_err(|failure| wakeline_core::Error {
+        control.execute("SELECT wakeline.require_owner()", &[]).await.map_err(|failure| Error {
             kind: if failure.is("42501") { ErrorKind::Usage } else { failure.error.kind.clone() },
             ..failure.error
         })?;
@@ -153,10 +161,10 @@ impl Runner<'_> {
         let job: Job = control.row(sql!("capture/job"), &[]).await?;
         let (extent, extents) = watch::channel(Extent::default());
         if !job.started {
-            return watch_over(control, &job, extent).await;
+            return watch_over(control, &job, extent, &AtomicBool::default()).await;
         }
         let mut writer = Connection::open(&self.pool.settings, host, &self.pool.database, Purpose::Capture).await?;
-        if let Some(cause) = &job.discontinuity {
+        if let Some(cause) = self.impassable.take().or(job.discontinuity.clone()) {
             warn!(database = self.pool.database, "capture starts afresh, and records a gap: {cause}");
             let restart = async {
                 writer.execute("SELECT wakeline.drop_slot()", &[]).await?;
@@ -179,12 +187,16 @@ impl Runner<'_> {
         info!(database = self.pool.database, "capturing from {} on {host}", resume.position);
 
         let _vouching = self.tap.open(&resume.server, resume.head);
+        let heard = reader.heard.clone();
         let had_turn = tokio::select! {
             result = reader.run() => result.map(|()| true),
-            result = watch_over(control, &job, extent) => result.map(|()| false),
+            result = watch_over(control, &job, extent, &heard) => result.map(|()| false),
         };
         self.needs_text |= reader.decoder.needs_text;
         self.must_stream = reader.must_stream;
+        let misfit = had_turn.as_ref().err().filter(|error| error.message.starts_with("row is too big"));
+        let misfit = misfit.map(|error| format!("a change does not fit its change table: {}", error.message));
+        self.impassable = reader.impassable.take().or(misfit);
         drop(reader);
         if had_turn? {
             control.script(concat!(sql!("capture/release"), "CALL cdc.sp_cdc_stop_job()")).await?;
@@ -200,10 +212,16 @@ async fn keep_alive(control: &mut Connection) -> Result<()> {
     }
 }
 
-/// Returns when the job has changed. Meanwhile it looks for DDL that no event trigger reported. A
+/// Returns when the job has changed. Meanwhile it looks for silence, and for DDL that no event trigger reported. A
 /// fast shutdown ends this connection, and so the session, which would otherwise hold it up.
-async fn watch_over(control: &mut Connection, job: &Job, extents: watch::Sender<Extent>) -> Result<()> {
+async fn watch_over(
+    control: &mut Connection,
+    job: &Job,
+    extents: watch::Sender<Extent>,
+    heard: &AtomicBool,
+) -> Result<()> {
     let (mut noticed_up_to, mut notice_due) = (Lsn(0), Instant::now());
+    let mut probe_due = Instant::now() + SILENCE;
     loop {
         sleep(TICK).await;
         if control.row::<Job>(sql!("capture/job"), &[]).await? != *job {
@@ -211,6 +229,13 @@ async fn watch_over(control: &mut Connection, job: &Job, extents: watch::Sender<
         }
         let extent: Extent = control.row(sql!("capture/extent"), &[]).await?;
         extents.send_replace(extent);
+        if Instant::now() >= probe_due {
+            probe_due = Instant::now() + SILENCE;
+            let seconds = SILENCE.as_secs() + job.pollinginterval;
+            if !heard.swap(false, Ordering::Relaxed) && control.value(sql!("capture/silent"), params![seconds]).await? {
+                return Err(Error::transient("one of capture's connections has gone silent"));
+            }
+        }
         if extent.flush_lsn != noticed_up_to && Instant::now() >= notice_due {
             let started = Instant::now();
             let is_settled: bool = control.value("SELECT wakeline.notice_all()", &[]).await?;

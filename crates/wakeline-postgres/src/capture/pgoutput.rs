@@ -8,6 +8,26 @@ use crate::{
     wire::{Input, Malformed},
 };
 
+/// What the replication stream wraps messages in.
+#[derive(Debug, PartialEq)]
+pub enum Envelope<'a> {
+    Data { lsn: Lsn, message: &'a [u8] },
+    Keepalive { lsn: Lsn, wants_reply: bool },
+}
+
+impl<'a> Envelope<'a> {
+    #[inline]
+    pub fn open(frame: &'a [u8]) -> Result<Self, Malformed> {
+        let mut input = Input(frame);
+        let (kind, lsn, _time_or_end) = (input.u8()?, Lsn(input.u64()?), input.u64()?);
+        match kind {
+            b'w' => input.take(8).map(|_time| Self::Data { lsn, message: input.0 }),
+            b'k' => Ok(Self::Keepalive { lsn, wants_reply: input.u8()? == 1 }),
+            _ => Err(Malformed("an unknown replication frame")),
+        }
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Message<'a> {
     Begin {
@@ -87,7 +107,10 @@ pub fn parse(data: &[u8]) -> Result<Message<'_>, Malformed> {
                 let _flags = input.u8()?;
                 Ok(RelationColumn { name: input.text()?, type_id: input.u32()?, typmod: input.i32()? })
             });
-            Message::Relation { id, relation: Relation { schema, name, columns: columns.collect::<Result<_, _>>()? } }
+            Message::Relation {
+                id,
+                relation: Relation { schema, name, columns: columns.collect::<Result<_, Malformed>>()? },
+            }
         }
         kind @ (b'I' | b'U' | b'D') => {
             let relation = input.u32()?;
@@ -95,6 +118,11 @@ pub fn parse(data: &[u8]) -> Result<Message<'_>, Malformed> {
             while let Ok(image) = input.u8() {
                 change.old_is_whole |= image == b'O';
                 *(if image == b'N' { &mut change.new } else { &mut change.old }) = Some(tuple(&mut input)?);
+            }
+            let is_whole =
+                if kind == b'D' { change.old.is_some() && change.new.is_none() } else { change.new.is_some() };
+            if !is_whole {
+                return Err(Malformed("a change without its row"));
             }
             if let (Some(old), Some(new)) = (&change.old, &mut change.new) {
                 for (old, new) in old.iter().zip(new).filter(|(_, new)| **new == Datum::Unchanged) {
@@ -105,7 +133,7 @@ pub fn parse(data: &[u8]) -> Result<Message<'_>, Malformed> {
         }
         b'T' => {
             let (count, _options) = (input.u32()?, input.u8()?);
-            Message::Truncate { relations: (0..count).map(|_| input.u32()).collect::<Result<_, _>>()? }
+            Message::Truncate { relations: (0..count).map(|_| input.u32()).collect::<Result<_, Malformed>>()? }
         }
         b'M' if input.u8()? == 1 => {
             input.take(8)?;

@@ -18,7 +18,7 @@ impl Failure {
     }
 
     /// Reads an ErrorResponse. Its detail is left out, since that can quote row data.
-    pub(super) fn from_server(body: &[u8]) -> Self {
+    pub fn from_server(body: &[u8]) -> Self {
         let (mut code, mut message, mut hint) = (String::new(), String::new(), None);
         let mut input = Input(body);
         while let (Ok(field @ 1..), Ok(text)) = (input.u8(), input.text()) {

@@ -10,6 +10,7 @@ mod connecting;
 mod continuity;
 mod ddl;
 mod jobs;
+mod limits;
 mod queries;
 mod tracking;
 mod values;

@@ -14,7 +14,7 @@ use mssql_tds::datatypes::{
     sql_vector::SqlVector,
 };
 use serde_json::Value;
-use wakeline_core::value;
+use wakeline_core::{TooLarge, value};
 
 const NANOSECONDS_A_DAY: i64 = 86_400_000_000_000;
 /// From 0001-01-01, and from 1900-01-01, to 1970-01-01.
@@ -63,14 +63,23 @@ pub trait Cells {
     fn put(&mut self, column: usize, cell: Cell<'_>);
 }
 
-/// Text whose bytes are not valid in their own encoding, such as half of a surrogate pair.
-#[derive(Debug)]
-pub struct InvalidText;
+#[derive(Debug, Clone, Copy)]
+pub enum Unwritable {
+    /// Its bytes are not valid in their own encoding, such as half of a surrogate pair.
+    InvalidText,
+    TooLarge,
+}
+
+impl From<TooLarge> for Unwritable {
+    fn from(_: TooLarge) -> Self {
+        Self::TooLarge
+    }
+}
 
 impl Cell<'_> {
     /// Appends the text that `ColumnType` defines. NULL has none.
     #[inline(always)]
-    pub fn write(self, out: &mut Vec<u8>) -> Result<(), InvalidText> {
+    pub fn write(self, out: &mut Vec<u8>) -> Result<(), Unwritable> {
         match self {
             Self::Null => {}
             Self::Bool(value) => value::write_bool(out, value),
@@ -107,7 +116,7 @@ fn write_decimal(out: &mut Vec<u8>, negative: bool, magnitude: u128, scale: usiz
 
 /// Writes the local time with the offset that it was stored with.
 fn write_zoned(out: &mut Vec<u8>, days: i64, nanoseconds: u64, offset_minutes: i16) {
-    let local = nanoseconds as i64 + i64::from(offset_minutes) * 60_000_000_000;
+    let local = (nanoseconds as i64).saturating_add(i64::from(offset_minutes) * 60_000_000_000);
     value::write_timestamp(out, days + local.div_euclid(NANOSECONDS_A_DAY), local.rem_euclid(NANOSECONDS_A_DAY) as u64);
     let minutes = u32::from(offset_minutes.unsigned_abs());
     let ([h1, h2], [m1, m2]) = (value::digits(minutes / 60), value::digits(minutes % 60));
@@ -117,7 +126,7 @@ fn write_zoned(out: &mut Vec<u8>, days: i64, nanoseconds: u64, offset_minutes: i
     }
 }
 
-fn write_text(out: &mut Vec<u8>, bytes: &[u8], encoding: EncodingType) -> Result<(), InvalidText> {
+fn write_text(out: &mut Vec<u8>, bytes: &[u8], encoding: EncodingType) -> Result<(), Unwritable> {
     if encoding == EncodingType::Utf16 {
         let (units, odd) = bytes.as_chunks::<2>();
         if odd.is_empty() && units.iter().fold(0, |all, &unit| all | u16::from_le_bytes(unit)) < 0x80 {
@@ -128,9 +137,9 @@ fn write_text(out: &mut Vec<u8>, bytes: &[u8], encoding: EncodingType) -> Result
         out.extend_from_slice(bytes);
         return Ok(());
     }
-    match encoding.resolved_encoding().ok_or(InvalidText)?.decode_without_bom_handling(bytes) {
+    match encoding.resolved_encoding().ok_or(Unwritable::InvalidText)?.decode_without_bom_handling(bytes) {
         (text, false) => out.extend_from_slice(text.as_bytes()),
-        (_, true) => return Err(InvalidText),
+        (_, true) => return Err(Unwritable::InvalidText),
     }
     Ok(())
 }
@@ -158,7 +167,7 @@ impl Cells for Vec<Value> {
 
 /// Despite its name, the driver's field counts units of 100 ns.
 fn nanoseconds(time: &SqlTime) -> u64 {
-    time.time_nanoseconds * 100
+    time.time_nanoseconds.saturating_mul(100)
 }
 
 fn money(ten_thousandths: i64) -> Cell<'static> {

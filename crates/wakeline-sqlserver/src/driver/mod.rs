@@ -2,6 +2,8 @@
 
 mod cell;
 mod failure;
+#[cfg(test)]
+mod fuzz;
 mod login;
 #[cfg(test)]
 mod wire_examples;
@@ -15,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use wakeline_core::{Error, Result};
 
-pub use cell::{Cell, Cells};
+pub use cell::{Cell, Cells, Unwritable};
 pub use failure::Failure;
 pub use login::Login;
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use wakeline_core::{Batch, Error, Result, RowId, Table, Value};
+use wakeline_core::{Batch, Error, Result, RowId, Table, TooLarge, Value};
 
-use crate::driver::{Cell, Cells, Connection};
+use crate::driver::{Cell, Cells, Connection, Unwritable};
 
 /// One of the values in front of a row's own, which say what the row is.
 #[derive(Default, Clone)]
@@ -23,7 +23,7 @@ pub struct Rows {
     unrecorded: Vec<u8>,
     /// The columns that were NULL in the last row.
     pub nulls: Vec<usize>,
-    undecodable: Option<usize>,
+    undecodable: Option<(usize, Unwritable)>,
 }
 
 impl Rows {
@@ -37,15 +37,17 @@ impl Rows {
         let row = self.batch.start_row();
         self.nulls.clear();
         let found = connection.next_row(self).await?;
-        if let Some(column) = self.undecodable {
-            let Table { name, columns, .. } = &*self.table;
-            let error = Error::failed(format!(
-                "a value in column {} of {name} is not valid text in its own encoding",
-                columns[column].name
-            ));
-            return Err(error
-                .with_fix("correct the value, such as half of a surrogate pair, and resync the table")
-                .into());
+        if let Some((column, why)) = self.undecodable {
+            let (name, column) = (&self.table.name, &self.table.columns[column].name);
+            let error = match why {
+                Unwritable::InvalidText => {
+                    Error::failed(format!("a value in column {column} of {name} is not valid text in its own encoding"))
+                        .with_fix("correct the value, such as half of a surrogate pair, and resync the table")
+                }
+                Unwritable::TooLarge => Error::failed(format!("column {column} of {name} holds {}", TooLarge::WHAT))
+                    .with_fix("leave the column out of the capture instance"),
+            };
+            return Err(error.into());
         }
         Ok(found.then_some(row))
     }
@@ -62,8 +64,8 @@ impl Cells for Rows {
             let is_unrecorded = self.unrecorded.get(column).is_some_and(|bits| bits >> operation & 1 == 1);
             self.batch.push_value(if is_unrecorded { Value::Absent } else { Value::Null });
             self.nulls.push(column);
-        } else if self.batch.push_with(|out| cell.write(out)).is_err() {
-            self.undecodable = Some(column);
+        } else if let Err(why) = self.batch.push_with(|out| cell.write(out)) {
+            self.undecodable = Some((column, why));
         }
     }
 }
