@@ -38,7 +38,10 @@ impl fmt::Display for Address {
         let (credentials, place) = rest.rsplit_once('@').unwrap_or(("", rest));
         match scheme {
             "file" | "stdout" => f.write_str(&self.0),
-            "" => f.write_str("an address with no scheme"),
+            "" => match self.0.split_once("=sb://") {
+                Some((_, host)) => write!(f, "sb://{}", host.split(['/', ';']).next().unwrap_or_default()),
+                None => f.write_str("an address with no scheme"),
+            },
             // The `@` is either in a password or in a query, so either side of it could be secret.
             _ if credentials.contains(['/', '?', ';']) || !self.0.contains("://") => write!(f, "{scheme}:…"),
             _ => write!(f, "{scheme}://{}", place.split(['/', '?', '#', ';']).next().unwrap_or_default()),
@@ -81,7 +84,8 @@ mod tests {
             ("postgres://app:s3/cr@t@db/shop", "postgres:…"),
             ("https://example.com/hooks/s3cret?to=a@s3cret", "https:…"),
             ("https://example.com/hooks/s3cret", "https://example.com"),
-            ("Endpoint=sb://host/;SharedAccessKey=s3cret", "an address with no scheme"),
+            ("Endpoint=sb://host/;SharedAccessKey=s3cret", "sb://host"),
+            ("AccountName=acme;AccountKey=s3cret", "an address with no scheme"),
         ] {
             assert_eq!(format!("{:?}", Address::new(address)), printed);
         }

@@ -7,6 +7,7 @@
 
 mod address;
 pub mod checkpoint;
+mod connectors;
 mod disk;
 pub mod event;
 mod pipeline;
@@ -16,6 +17,7 @@ pub mod sinks;
 pub mod verify;
 
 pub use address::{Address, Secret};
+pub use connectors::Connectors;
 pub use event::Encoder;
 pub use pipeline::{Mode, Pipeline, PipelineState, PipelineStatus, Summary, Timing};
 pub use settings::*;

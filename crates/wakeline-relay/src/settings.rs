@@ -56,6 +56,9 @@ pub struct PipelineSettings {
     #[serde(default, deserialize_with = "deserialize_duration")]
     pub rotate_every: Option<Duration>,
     pub compression: Option<Compression>,
+    /// Names a broker's topic or queue, with `{source}`, `{schema}` and `{table}`.
+    pub topic: Option<String>,
+    pub kafka: Option<KafkaSettings>,
     pub webhook: Option<WebhookSettings>,
     pub mirror: Option<MirrorSettings>,
 }
@@ -121,6 +124,15 @@ pub struct WebhookSettings {
     pub timeout: Option<Duration>,
 }
 
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KafkaSettings {
+    /// Whether a delete is followed by a record with no value. `None` means yes.
+    pub tombstones: Option<bool>,
+    /// For librdkafka.
+    pub properties: BTreeMap<String, Secret>,
+}
+
 fn yes() -> bool {
     true
 }
@@ -139,10 +151,14 @@ impl PipelineSettings {
     /// Refuses a key that is for another kind of sink, and would do nothing.
     pub(crate) fn check_sink_keys(&self, is_mirror: bool) -> Result<()> {
         let is_webhook = matches!(self.sink.scheme(), "http" | "https");
-        let takes_no_files = is_mirror || is_webhook || self.sink.scheme() == "stdout";
+        let is_stdout = self.sink.scheme() == "stdout";
+        let takes_no_files = !matches!(self.sink.scheme(), "file" | "azblob" | "s3");
+        let is_broker = takes_no_files && !(is_mirror || is_webhook || is_stdout);
         let misplaced = [
             ("mirror", self.mirror.is_some() && !is_mirror),
             ("webhook", self.webhook.is_some() && !is_webhook),
+            ("topic", self.topic.is_some() && !is_broker),
+            ("kafka", self.kafka.is_some() && !matches!(self.sink.scheme(), "kafka" | "kafkas")),
             ("rotate_size", self.rotate_size.is_some() && takes_no_files),
             ("rotate_every", self.rotate_every.is_some() && takes_no_files),
             ("compression", self.compression.is_some() && takes_no_files),

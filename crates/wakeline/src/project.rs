@@ -7,13 +7,15 @@ use std::{
 };
 
 use wakeline_core::{Database, Error, Result, Server, SourceSpec};
-use wakeline_relay::Pipeline;
+use wakeline_relay::{Connectors, Pipeline};
 
 use crate::{
     config::{self, Config, variables},
     engines,
     terminal::{list, suggest},
 };
+
+const CONNECTORS: Connectors = Connectors { mirror: Some(wakeline_postgres::open_mirror), ..Connectors::BUILT_IN };
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -142,8 +144,7 @@ impl Project {
                 let error = Error::usage(format!("pipeline {other} writes to the same file"));
                 return Err(within("pipeline", name)(error.with_fix("give each pipeline a file of its own")));
             }
-            let pipeline =
-                Pipeline::with_mirrors(name, settings, folder, source.database.clone(), wakeline_postgres::open_mirror);
+            let pipeline = Pipeline::with_connectors(name, settings, folder, source.database.clone(), CONNECTORS);
             source.pipelines.push(pipeline.map_err(within("pipeline", name))?);
         }
         for (name, whole) in &config.server {

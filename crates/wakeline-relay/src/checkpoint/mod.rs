@@ -58,6 +58,6 @@ pub fn store(settings: &PipelineSettings, folder: &Path) -> Result<Arc<dyn Store
     match address.scheme() {
         "file" if !address.rest().is_empty() => Ok(Arc::new(local::Folder(folder.join(address.rest())))),
         _ => Err(Error::usage(format!("checkpoints cannot be kept at {address}"))
-            .with_fix("write checkpoint = \"file:FOLDER\"")),
+            .with_fix("write checkpoint = \"file:FOLDER\", or another address that docs/checkpoints.md lists")),
     }
 }

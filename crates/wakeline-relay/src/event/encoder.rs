@@ -14,6 +14,7 @@ use super::{Delivery, Encoded, Loss, Span};
 
 /// Where the id lies in an event.
 pub(super) const ID: Range<usize> = 7..39;
+pub(super) const OP: usize = ID.end + 8;
 
 pub struct Encoder {
     /// The start of `source`, up to the database's name.
@@ -106,7 +107,7 @@ impl Encoder {
 
             let start = out.len();
             out.extend_from_slice(br#"{"id":"00000000000000000000000000000000","op":"?","key":"#);
-            out[start + ID.end + 8] = letter(change.op);
+            out[start + OP] = letter(change.op);
             let key = layout.write_change(out, &change, delivery.loss.as_ref());
             // Without a key, a row's place can go to another row when its chunk is read again.
             let is_placed = is_snapshot && change.table.key.is_empty();

@@ -69,6 +69,11 @@ impl<'a> Event<'a> {
     pub fn id(&self) -> &'a str {
         str::from_utf8(&self.json[encoder::ID]).expect("an id is ASCII")
     }
+
+    /// Its `op` field.
+    pub fn op_letter(&self) -> &'a str {
+        str::from_utf8(&self.json[encoder::OP..=encoder::OP]).expect("an op is ASCII")
+    }
 }
 
 impl Events {

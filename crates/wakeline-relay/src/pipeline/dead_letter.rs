@@ -8,12 +8,16 @@ use wakeline_core::{Error, Result};
 
 use super::session::Run;
 use crate::{
-    PipelineSettings,
+    Connectors, PipelineSettings,
     event::Events,
-    sinks::{self, Destination, Outcome, Resume},
+    sinks::{Destination, Outcome, Resume},
 };
 
-pub(super) fn destination(settings: &PipelineSettings, folder: &Path) -> Result<Option<Arc<dyn Destination>>> {
+pub(super) fn destination(
+    settings: &PipelineSettings,
+    folder: &Path,
+    connectors: Connectors,
+) -> Result<Option<Arc<dyn Destination>>> {
     let Some(address) = &settings.dead_letter else { return Ok(None) };
     if *address == settings.sink {
         return Err(
@@ -22,7 +26,7 @@ pub(super) fn destination(settings: &PipelineSettings, folder: &Path) -> Result<
     }
     // The sink's own settings hold its secrets, which another destination must not be sent.
     let own = PipelineSettings::new(&settings.source, address.expose());
-    sinks::destination(address, &own, folder).map(Some).map_err(|error| error.context("`dead_letter`"))
+    (connectors.destination)(address, &own, folder).map(Some).map_err(|error| error.context("`dead_letter`"))
 }
 
 impl Run {
@@ -48,7 +52,11 @@ impl Run {
         if let Outcome::Later { reason, .. } | Outcome::Refused { reason, .. } = sink.send(letter).await? {
             return Err(Error::transient(reason));
         }
+        sink.finish();
         sink.flush("").await?.await?;
+        if sink.is_sealing() {
+            sink.seal().await?;
+        }
         sink.close().await
     }
 }

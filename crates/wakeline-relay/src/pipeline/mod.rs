@@ -23,12 +23,12 @@ pub(crate) use driver::FENCE_PATIENCE;
 use session::Run;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use wakeline_core::{Error, Mirror, MirrorSettings, Result, Source};
+use wakeline_core::{Error, Result, Source};
 
 use crate::{
-    PipelineSettings,
-    checkpoint::{self, Lease, Store},
-    sinks::{self, Destination, MirrorDestination},
+    Connectors, PipelineSettings,
+    checkpoint::{Lease, Store},
+    sinks::{Destination, MirrorDestination},
 };
 
 #[derive(Clone)]
@@ -89,34 +89,25 @@ impl Default for Timing {
 impl Pipeline {
     /// Checks the settings, and does no I/O. Relative paths start at `folder`.
     pub fn new(name: &str, settings: &PipelineSettings, folder: &Path, source: Arc<dyn Source>) -> Result<Self> {
-        let destination = sinks::destination(&settings.sink, settings, folder);
-        Self::with_destination(name, settings, folder, source, destination?)
+        Self::with_connectors(name, settings, folder, source, Connectors::BUILT_IN)
     }
 
-    /// The same, where `open_mirror` makes the sink for a `postgres://` address, from it and a name for the writer.
-    pub fn with_mirrors(
+    /// The same, with sinks and stores that this crate does not know.
+    pub fn with_connectors(
         name: &str,
         settings: &PipelineSettings,
         folder: &Path,
         source: Arc<dyn Source>,
-        open_mirror: fn(&str, &str, &MirrorSettings) -> Result<Arc<dyn Mirror>>,
+        connectors: Connectors,
     ) -> Result<Self> {
-        if !matches!(settings.sink.scheme(), "postgres" | "postgresql") {
-            return Self::new(name, settings, folder, source);
-        }
-        let writer = format!("{name} from {}", source.name());
-        let mirror = open_mirror(settings.sink.expose(), &writer, &settings.mirror.clone().unwrap_or_default())?;
-        Self::with_destination(name, settings, folder, source, Arc::new(MirrorDestination(mirror)))
-    }
-
-    /// The same, for a sink that this crate does not know.
-    pub fn with_destination(
-        name: &str,
-        settings: &PipelineSettings,
-        folder: &Path,
-        source: Arc<dyn Source>,
-        destination: Arc<dyn Destination>,
-    ) -> Result<Self> {
+        let destination = match (settings.sink.scheme(), connectors.mirror) {
+            ("postgres" | "postgresql", Some(open)) => {
+                let writer = format!("{name} from {}", source.name());
+                let mirror = open(settings.sink.expose(), &writer, &settings.mirror.clone().unwrap_or_default())?;
+                Arc::new(MirrorDestination(mirror))
+            }
+            _ => (connectors.destination)(&settings.sink, settings, folder)?,
+        };
         if !(1..=64).contains(&name.len()) || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
             return Err(Error::usage(format!("{name:?} cannot name a pipeline"))
                 .with_fix("use up to 64 letters, digits, `_` and `-`"));
@@ -127,9 +118,9 @@ impl Pipeline {
         settings.check_sink_keys(destination.is_mirror())?;
         settings.check_shaping()?;
         Ok(Self {
-            dead_letter: dead_letter::destination(settings, folder)?,
+            dead_letter: dead_letter::destination(settings, folder, connectors)?,
             name: name.to_owned(),
-            store: checkpoint::store(settings, folder)?,
+            store: (connectors.store)(settings, folder)?,
             settings: Arc::new(settings.clone()),
             source,
             destination,

@@ -146,6 +146,7 @@ impl Writer {
             }
         }
         if self.place.is_some() && (self.due.is_some() || self.run.lease.record().notes.is_sending) {
+            self.sink.finish();
             self.flush(true, None).await?;
         }
         self.sink.close().await?;

@@ -19,7 +19,7 @@ impl Destination for MirrorDestination {
         Ok(Box::new(MirrorSink(self.0.open().await?)))
     }
 
-    fn contents(&self, tables: Vec<TableName>) -> Option<Contents> {
+    fn contents(&self, tables: Vec<TableName>, _: &serde_json::Value) -> Option<Contents> {
         let mirror = self.0.clone();
         let scans = stream::iter(tables).then(move |table| {
             let mirror = mirror.clone();

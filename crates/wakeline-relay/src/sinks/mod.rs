@@ -28,7 +28,8 @@ pub trait Destination: Send + Sync {
     async fn open(&self, resume: Resume) -> Result<Box<dyn Sink>>;
 
     /// What it holds of `tables`, and perhaps of others, for `verify`. `None` if it cannot be read back.
-    fn contents(&self, _tables: Vec<TableName>) -> Option<Contents> {
+    /// `state` is the sink's own, as the checkpoint has it.
+    fn contents(&self, _tables: Vec<TableName>, _state: &Value) -> Option<Contents> {
         None
     }
 
@@ -91,6 +92,9 @@ pub trait Sink: Send {
     async fn seal(&mut self) -> Result<()> {
         Ok(())
     }
+
+    /// Called at a clean end, before the last flush.
+    fn finish(&mut self) {}
 
     /// Called at a clean end, after the last flush has begun.
     async fn close(&mut self) -> Result<()> {

@@ -67,9 +67,9 @@ impl Pipeline {
             return Err(Error::usage("it leaves some changes out, so its sink is no copy of its tables")
                 .with_fix("verify a pipeline with no `operations`, `skip_contexts` or `named_only`"));
         }
-        if self.destination.contents(Vec::new()).is_none() {
+        if self.destination.contents(Vec::new(), &serde_json::Value::Null).is_none() {
             return Err(Error::usage(format!("{} cannot be read back", self.settings.sink))
-                .with_fix("verify a pipeline whose sink is a local file or a mirror"));
+                .with_fix("verify a pipeline whose sink is a file or a mirror"));
         }
         let progress = self.record().await?.progress;
         let Some(id) = &progress.id else {
@@ -140,7 +140,8 @@ impl Comparison<'_> {
     }
 
     async fn read_sink(&mut self, tables: Vec<TableName>, visit: Visit) -> Result<()> {
-        let Some(mut contents) = self.pipeline.destination.contents(tables) else { return Ok(()) };
+        let state = self.pipeline.record().await?.sink;
+        let Some(mut contents) = self.pipeline.destination.contents(tables, &state) else { return Ok(()) };
         while let Some(content) = contents.try_next().await? {
             match content {
                 Content::Lines(lines) => self.visit_lines(&lines, visit)?,

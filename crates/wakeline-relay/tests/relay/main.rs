@@ -14,3 +14,10 @@ mod suite;
 mod tables;
 mod verify;
 mod webhook;
+
+use wakeline_relay::Connectors;
+
+const CONNECTORS: Connectors = Connectors { mirror: Some(wakeline_postgres::open_mirror), ..Connectors::BUILT_IN };
+
+/// The test that calls [`suite::process::serve_as_copy`].
+const COPY_HOST: &str = "file::survives_kills";

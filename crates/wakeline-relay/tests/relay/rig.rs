@@ -27,7 +27,7 @@ pub fn try_pipeline(folder: &Path, source: &Memory, settings: &Value) -> Result<
     let mut all = json!({ "source": "shop", "sink": "file:out.jsonl" });
     all.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
     let settings: PipelineSettings = serde_json::from_value(all).map_err(wakeline_core::Error::usage)?;
-    Ok(Pipeline::with_mirrors("out", &settings, folder, Arc::new(source.clone()), wakeline_postgres::open_mirror)?
+    Ok(Pipeline::with_connectors("out", &settings, folder, Arc::new(source.clone()), crate::CONNECTORS)?
         .with_timing(quick()))
 }
 

@@ -20,7 +20,7 @@ use crate::{
 
 #[tokio::test]
 async fn local_store_swaps_atomically() {
-    suite::store_swaps_atomically(json!({})).await;
+    suite::store_swaps_atomically(json!({}), false).await;
 }
 
 #[tokio::test]

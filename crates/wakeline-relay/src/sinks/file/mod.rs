@@ -72,7 +72,7 @@ impl Destination for FileDestination {
         Ok(Box::new(disk::blocking(move || FileSink::open(&path, rotation, &resume)).await?))
     }
 
-    fn contents(&self, _: Vec<TableName>) -> Option<Contents> {
+    fn contents(&self, _: Vec<TableName>, _: &serde_json::Value) -> Option<Contents> {
         let (path, rotation) = (self.path.clone(), self.rotation.clone());
         Some(stream::once(async { contents::contents(path, rotation) }).flatten().boxed())
     }

@@ -12,7 +12,7 @@ use process::Workload;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use wakeline_relay::{PipelineSettings, PipelineState, checkpoint};
+use wakeline_relay::{PipelineSettings, PipelineState};
 
 use crate::{
     memory::Memory,
@@ -112,17 +112,18 @@ pub async fn survives_outages(subject: &dyn Subject, set_down: impl Fn(bool), is
 }
 
 /// The store that `settings` name compares before it swaps, even under a race, and holds 1,000 tables.
-pub async fn store_swaps_atomically(mut settings: Value) {
+/// `may_recreate` allows a swap to bring back a deleted document, which cannot make two leaders.
+pub async fn store_swaps_atomically(mut settings: Value, may_recreate: bool) {
     let folder = TempDir::new().unwrap();
     settings.as_object_mut().unwrap().extend([("source".into(), json!("shop")), ("sink".into(), json!("stdout:"))]);
     let settings: PipelineSettings = serde_json::from_value(settings).unwrap();
-    let store = checkpoint::store(&settings, folder.path()).unwrap();
+    let store = (crate::CONNECTORS.store)(&settings, folder.path()).unwrap();
     let key = "swap-test_1.requests";
 
     assert_eq!(store.load(key).await.unwrap(), None);
     let first = store.swap(key, None, b"[0]".into()).await.unwrap().unwrap();
     assert_eq!(store.swap(key, None, b"[1]".into()).await.unwrap(), None);
-    assert_eq!(store.swap("absent", Some(&first), b"[1]".into()).await.unwrap(), None);
+    assert!(store.swap("absent", Some(&first), b"[1]".into()).await.unwrap().is_none() || may_recreate);
 
     let body = |racer: usize| json!([racer, "é".repeat(100_000)]).to_string().into_bytes();
     let race = futures::future::join_all((0..8).map(|racer| store.swap(key, Some(&first), body(racer)))).await;

@@ -26,9 +26,6 @@ use crate::{
 
 const JOB: &str = "WAKELINE_TEST_COPY";
 
-/// The test that calls [`serve_as_copy`].
-const HOST: &str = "file::survives_kills";
-
 const ROWS: i64 = 600;
 const TICK: Duration = Duration::from_millis(20);
 
@@ -87,7 +84,7 @@ impl Workload {
 
     pub fn spawn(&self) -> Copy {
         let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["--exact", HOST, "--nocapture"]).stdin(Stdio::piped()).stdout(Stdio::null());
+        command.args(["--exact", crate::COPY_HOST, "--nocapture"]).stdin(Stdio::piped()).stdout(Stdio::null());
         Copy(command.env(JOB, json!([self.folder.path(), self.settings, self.began]).to_string()).spawn().unwrap())
     }
 
