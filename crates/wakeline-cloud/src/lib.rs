@@ -12,6 +12,7 @@ mod azure;
 mod fields;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod network;
 #[cfg(feature = "objects")]
 mod objects;
 mod topic;
@@ -57,9 +58,4 @@ fn is_built(scheme: &str) -> Result<()> {
     };
     Err(Error::usage(format!("this build of Wakeline leaves out {scheme}"))
         .with_fix(format!("build it with `--features {feature}`")))
-}
-
-/// The innermost cause of an error, which holds no URL and so no signature.
-fn cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

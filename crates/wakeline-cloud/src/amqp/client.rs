@@ -122,13 +122,12 @@ impl Client {
 }
 
 fn tls(broker: &Broker) -> Result<TlsConnector> {
+    let Some(file) = &broker.ca_file else { return crate::network::tls().map(Into::into) };
+    let unreadable = |why: String| Error::usage(format!("CaFile {}: {why}", file.display()));
+    let pem = std::fs::read(file).map_err(|error| unreadable(error.to_string()))?;
     let mut builder = native_tls::TlsConnector::builder();
-    if let Some(file) = &broker.ca_file {
-        let unreadable = |why: String| Error::usage(format!("CaFile {}: {why}", file.display()));
-        let pem = std::fs::read(file).map_err(|error| unreadable(error.to_string()))?;
-        for authority in native_tls::Certificate::stack_from_pem(&pem).map_err(|error| unreadable(error.to_string()))? {
-            builder.add_root_certificate(authority);
-        }
+    for authority in native_tls::Certificate::stack_from_pem(&pem).map_err(|error| unreadable(error.to_string()))? {
+        builder.add_root_certificate(authority);
     }
     Ok(builder.build().map_err(Error::failed)?.into())
 }

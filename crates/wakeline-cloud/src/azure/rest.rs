@@ -9,6 +9,8 @@ use tokio::sync::OnceCell;
 use wakeline_core::{Error, Result};
 use wakeline_relay::Address;
 
+use crate::network;
+
 /// A third of a lease, so that a renewal that hangs leaves time for another.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -35,8 +37,7 @@ impl Rest {
     }
 
     pub async fn request(&self, method: Method, url: &str, body: Option<&Value>) -> Result<RequestBuilder> {
-        let build = async || Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT).build();
-        let request = self.client.get_or_try_init(build).await.map_err(Error::failed)?.request(method, url);
+        let request = self.client.get_or_try_init(async || network::http(TIMEOUT)).await?.request(method, url);
         Ok(match body {
             Some(body) => request.header("content-type", "application/json").body(body.to_string()),
             None => request,
@@ -50,7 +51,7 @@ impl Rest {
             Ok(Reply { status, headers, body: serde_json::from_slice(&response.bytes().await?).unwrap_or_default() })
         };
         exchange.await.map_err(|error: reqwest::Error| {
-            Error::transient(format!("{}: {}", self.address, crate::cause(&error.without_url())))
+            Error::transient(format!("{}: {}", self.address, network::cause(&error.without_url())))
         })
     }
 

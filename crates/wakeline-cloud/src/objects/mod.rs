@@ -14,6 +14,7 @@ use object_store::{
     ClientOptions, CredentialProvider, ObjectStore, ObjectStoreExt, RetryConfig,
     aws::AmazonS3Builder,
     azure::{AzureCredential, MicrosoftAzureBuilder, split_sas},
+    client::{HttpClient, HttpConnector},
     path::Path,
 };
 use wakeline_azure::Tokens;
@@ -23,6 +24,7 @@ use wakeline_relay::Address;
 use crate::{
     azure::{Account, Credential, STORAGE_SCOPE},
     fields::Fields,
+    network,
 };
 
 /// A folder in a bucket or container.
@@ -62,7 +64,7 @@ impl Bucket {
         if let Some(of_token) = chain().find_map(|error| error.downcast_ref::<Error>()) {
             return of_token.clone();
         }
-        let cause = crate::cause(error);
+        let cause = network::cause(error);
         let code = cause.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>"));
         let message = format!("{}: {}", self.address, code.map_or(&*cause, |(code, _)| code));
         match chain().find_map(|error| error.downcast_ref()) {
@@ -88,7 +90,9 @@ fn s3(fields: &mut Fields, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
             .map(|name| fields.take(name));
     fields.finish()?;
     let mut builder = match (id, secret, identity.as_deref()) {
-        (Some(id), Some(secret), None) => AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(secret),
+        (Some(id), Some(secret), None) => {
+            AmazonS3Builder::new().with_http_connector(Http).with_access_key_id(id).with_secret_access_key(secret)
+        }
         (None, None, Some("environment")) => AmazonS3Builder::from_env(),
         _ => {
             let fix = "add ;AccessKeyId=…;SecretAccessKey=…, or ;Identity=environment for AWS_* variables or a role";
@@ -113,7 +117,6 @@ fn s3(fields: &mut Fields, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
 fn blob(fields: &mut Fields, container: &str) -> Result<Arc<dyn ObjectStore>> {
     let Account { name, endpoint, credential } = Account::storage(fields, "blob")?;
     let builder = MicrosoftAzureBuilder::new().with_account(name).with_container_name(container).with_retry(retry());
-    let options = ClientOptions::new().with_allow_http(endpoint.starts_with("http:"));
     let builder = match credential {
         Credential::Key(key) => builder.with_access_key(BASE64_STANDARD.encode(key)),
         Credential::Entra(tokens) => builder.with_credentials(Arc::new(Bearer(tokens))),
@@ -121,7 +124,17 @@ fn blob(fields: &mut Fields, container: &str) -> Result<Arc<dyn ObjectStore>> {
             fields.error("has a damaged SharedAccessSignature", "copy the connection string from the portal again")
         })?),
     };
-    Ok(Arc::new(builder.with_client_options(options).with_endpoint(endpoint).build().map_err(Error::usage)?))
+    Ok(Arc::new(builder.with_http_connector(Http).with_endpoint(endpoint).build().map_err(Error::usage)?))
+}
+
+#[derive(Debug)]
+struct Http;
+
+impl HttpConnector for Http {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        let client = network::http(Duration::from_secs(30)).map(HttpClient::new);
+        client.map_err(|error| object_store::Error::Generic { store: "HTTP", source: error.into() })
+    }
 }
 
 #[derive(Debug)]

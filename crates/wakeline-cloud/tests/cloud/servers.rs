@@ -171,13 +171,9 @@ pub fn s3_fields(port: u16) -> String {
 }
 
 pub static COSMOS: LazyLock<Server> = LazyLock::new(|| {
-    // Without that header it answers 500, not 404, to a read of a missing item.
-    const START: &str = r#"const server = require(process.argv[1]).createHttpServer({ keepAlive: true });
-        server.prependListener("request", (request) => request.headers["x-ms-documentdb-query-enablecrosspartition"] = "true");
-        server.listen(process.env.PORT, "127.0.0.1")"#;
-    Server::new()
-        .run(&format!("node -e '{START}' '{}'", tool("azure/node_modules/@vercel/cosmosdb-server")))
-        .listening()
+    let server = Server::new();
+    fs::write(server.path("peer.js"), include_str!("peers/cosmos.js")).unwrap();
+    server.run(&format!("node peer.js '{}'", tool("azure/node_modules/@vercel/cosmosdb-server"))).listening()
 });
 
 pub fn cosmos_fields(port: u16) -> String {

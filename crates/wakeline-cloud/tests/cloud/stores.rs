@@ -115,6 +115,7 @@ async fn a_store_that_cannot_work_says_why() {
         (format!("{s3};SecretAccessKey=s3cret"), "SignatureDoesNotMatch"),
         (blob.replace("://state", "://absent"), "ContainerNotFound"),
         (s3.replace("://checkpoints", "://absent"), "NoSuchBucket"),
+        (cosmos.replace("/;AccountKey", "/regions;AccountKey"), "one write region"),
         (cosmos.replace("/checkpoints", "/absent"), "there is no dbs/"),
         (format!("cosmos://{database}/by tenant;{}", cosmos_fields(COSMOS.port)), "another partition key"),
         (
