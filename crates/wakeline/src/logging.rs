@@ -10,7 +10,7 @@ use tracing_subscriber::{
 };
 use wakeline_core::{Error, Result};
 
-pub fn start(json: bool, level: Level, file: Option<&Path>) -> Result<()> {
+pub fn start(json: bool, level: Level, file: Option<&Path>, is_function: bool) -> Result<()> {
     let wanted = match env::var("WAKELINE_LOG").ok().filter(|filter| !filter.is_empty()) {
         Some(filter) => filter.parse().map_err(|error| {
             Error::usage(format!("WAKELINE_LOG: {error}")).with_fix("write it like debug or warn,wakeline_relay=debug")
@@ -28,6 +28,8 @@ pub fn start(json: bool, level: Level, file: Option<&Path>) -> Result<()> {
                 .open(path)
                 .map_err(|error| Error::usage(format!("cannot write the log to {}: {error}", path.display())))?,
         ),
+        // The Functions host takes each line on standard error for an error.
+        None if is_function => BoxMakeWriter::new(io::stderr.with_max_level(Level::WARN).or_else(io::stdout)),
         None => BoxMakeWriter::new(io::stderr),
     };
     let layer = tracing_subscriber::fmt::layer().with_writer(writer).log_internal_errors(false);

@@ -29,13 +29,14 @@ fn main() -> ExitCode {
         Err(help) => help.exit(),
     };
     let log_file = cli.log_file();
-    let outcome = logging::start(cli.options.json, cli.log_level(), log_file.as_deref()).and_then(|()| {
-        let runtime = tokio::runtime::Runtime::new().map_err(Error::failed)?;
-        let outcome = runtime.block_on(cli.execute());
-        // Work that was given up on, such as a write to a full pipe, must not keep the process alive.
-        runtime.shutdown_background();
-        outcome
-    });
+    let outcome =
+        logging::start(cli.options.json, cli.log_level(), log_file.as_deref(), cli.is_function()).and_then(|()| {
+            let runtime = tokio::runtime::Runtime::new().map_err(Error::failed)?;
+            let outcome = runtime.block_on(cli.execute());
+            // Work that was given up on, such as a write to a full pipe, must not keep the process alive.
+            runtime.shutdown_background();
+            outcome
+        });
     if let (Err(error), Some(_)) = (&outcome, log_file) {
         tracing::error!("{}", terminal::hide_secret_arguments(error.to_string()));
     }

@@ -15,7 +15,8 @@ use crate::{
     terminal::{list, suggest},
 };
 
-const CONNECTORS: Connectors = Connectors { mirror: Some(wakeline_postgres::open_mirror), ..Connectors::BUILT_IN };
+const CONNECTORS: Connectors =
+    Connectors { mirror: Some(wakeline_postgres::open_mirror), ..wakeline_cloud::CONNECTORS };
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Options of every command")]

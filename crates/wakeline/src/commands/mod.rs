@@ -3,6 +3,7 @@
 mod adopt;
 mod changes;
 mod demo;
+mod function;
 pub mod guard;
 mod init;
 mod plan;
@@ -60,6 +61,7 @@ enum Command {
     Verify(verify::Args),
     Evolve(setup::Evolve),
     Disable(setup::Disable),
+    AzureFunction(function::Args),
     Demo(demo::Args),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(wakeline completions bash)")]
@@ -92,6 +94,7 @@ impl Cli {
             Command::Verify(args) => args.execute(options).await?,
             Command::Evolve(args) => args.execute(options).await?,
             Command::Disable(args) => args.execute(options).await?,
+            Command::AzureFunction(args) => args.execute(options).await?,
             Command::Demo(args) => args.execute().await?,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
@@ -117,8 +120,12 @@ impl Cli {
         if let Command::Run(args) = &self.command { args.log_file.clone() } else { None }
     }
 
+    pub fn is_function(&self) -> bool {
+        matches!(self.command, Command::AzureFunction(_))
+    }
+
     /// Only `run` tells its story in the log. The others print theirs.
     pub fn log_level(&self) -> Level {
-        if matches!(self.command, Command::Run(_)) { Level::INFO } else { Level::WARN }
+        if matches!(self.command, Command::Run(_)) || self.is_function() { Level::INFO } else { Level::WARN }
     }
 }

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 use wakeline_core::{Error, Feed, Result, units::parse_duration};
 use wakeline_guard::Guard;
-use wakeline_relay::{Mode, Pipeline};
+use wakeline_relay::{Mode, Pipeline, Timing};
 
 use super::{adopt::Adoption, guard};
 use crate::{
@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const GRACE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Part {
+pub enum Part {
     Capture,
     Guard,
     Relay,
@@ -79,7 +79,15 @@ impl Args {
                 project.sources.extend(whole.targets().await?);
             }
         }
-        let grace = self.budget.map_or(GRACE, |budget| GRACE.min(budget / 5));
+        self.within_budget(&project, site, &stop).await
+    }
+
+    pub fn once(only: Vec<Part>, budget: Duration) -> Self {
+        Self { only, once: true, budget: Some(budget), ..Self::default() }
+    }
+
+    pub async fn within_budget(&self, project: &Project, site: Option<Site>, stop: &CancellationToken) -> Result<()> {
+        let grace = self.grace();
         let overdue = async {
             match self.budget {
                 Some(budget) => drop(stop.run_until_cancelled(sleep(budget - grace)).await),
@@ -90,12 +98,16 @@ impl Args {
             sleep(grace).await;
         };
         tokio::select! {
-            outcome = self.supervise(&project, site, &stop) => outcome,
+            outcome = self.supervise(project, site, stop) => outcome,
             () = overdue => {
                 warn!("left some work unfinished; the next run takes it up");
                 Ok(())
             }
         }
+    }
+
+    fn grace(&self) -> Duration {
+        self.budget.map_or(GRACE, |budget| GRACE.min(budget / 5))
     }
 
     fn wants(&self, part: Part) -> bool {
@@ -111,6 +123,7 @@ impl Args {
         }
         // Jobs outlive pipelines, which may be waiting for capture.
         let stop_jobs = CancellationToken::new();
+        let _when_overdue = stop_jobs.clone().drop_guard();
         let (mut jobs, mut work) = (Vec::new(), Vec::new());
         for source in &project.sources {
             let stop_source = stop.child_token();
@@ -177,7 +190,14 @@ impl Args {
         let mut tasks = Vec::new();
         if self.wants(Part::Relay) {
             let mode = if self.once { Mode::Once } else { Mode::Follow };
-            tasks.extend(source.pipelines.iter().map(|pipeline| spawn(relay(pipeline.clone(), mode, stop.clone()))));
+            // A pipeline must give up early enough to release its lease, or the next run would stand by.
+            let timing = Timing { grace: Timing::default().grace.min(self.grace() / 2), ..Timing::default() };
+            tasks.extend(
+                source
+                    .pipelines
+                    .iter()
+                    .map(|pipeline| spawn(relay(pipeline.clone().with_timing(timing), mode, stop.clone()))),
+            );
         }
         if self.once && self.wants(Part::Capture) {
             let (source, stop) = (source.clone(), stop.clone());

@@ -8,6 +8,7 @@ mod commands;
 mod configuration;
 mod crashes;
 mod docs;
+mod function;
 mod guard;
 mod mirror;
 mod pipelines;
