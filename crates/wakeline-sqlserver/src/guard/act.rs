@@ -102,7 +102,10 @@ pub async fn perform(ward: &mut SqlWard, node: &str, action: &Action) -> Result<
             Failure::optional(connection.query(sql!("guard/act/flush"), &[]).await)?;
             match scanned {
                 // The scheduler is at work, which is as good.
-                Err(failure) if failure.is(&[LOG_READER_BUSY]) => Ok(sleep(AGENT_POLL * 10).await),
+                Err(failure) if failure.is(&[LOG_READER_BUSY]) => {
+                    sleep(AGENT_POLL * 10).await;
+                    Ok(())
+                }
                 scanned => Ok(scanned?),
             }
         }
