@@ -121,5 +121,7 @@ fn promote(rig: &Rig) -> Result<()> {
     }
     new.promote()?;
     rig.swap_roles();
+    // After a clean shutdown there is nothing to rewind, so a server keeps the slot of its former standby.
+    new.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_type = 'physical'")?;
     old.rewind(new)
 }

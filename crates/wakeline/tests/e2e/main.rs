@@ -14,4 +14,5 @@ mod mirror;
 mod pipelines;
 mod property;
 mod suite;
+mod torture;
 mod web;
