@@ -57,8 +57,8 @@ pub async fn consumers(connection: &mut Connection) -> Result<Vec<(Consumer, Tim
     rows.into_iter().map(consumer).collect()
 }
 
-/// No such procedure, no permission, or a read-only database.
-pub const CANNOT_WRITE: &[u32] = &[2812, 229, 3906];
+/// No such procedure, no permission, a read-only database, or no room in the log, the files or Azure's quota.
+pub const CANNOT_WRITE: &[u32] = &[2812, 229, 3906, 9002, 1105, 40544];
 
 /// Returns false if the schema is missing, or this login or replica cannot write.
 pub async fn register(connection: &mut Connection, consumer: &Consumer) -> Result<bool> {

@@ -37,6 +37,8 @@ impl SqlError {
         let reach = match number {
             102..=209 | 213 | 264 | 313 | 4104 | 4121 | 4145 | 8120 | 8155 | 22105 | 40515 => Reach::Scope,
             241 | 245 | 1205 | 3952 | 3960 | 8114 | 8169 | 9002 => Reach::Transaction,
+            // `sp_rename` raises these itself.
+            15248 | 15335 => Reach::Report,
             _ => Reach::Statement,
         };
         let severity = match number {

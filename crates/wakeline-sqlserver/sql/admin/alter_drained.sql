@@ -6,6 +6,7 @@ BEGIN TRANSACTION;
 
 -- Block writers.
 SELECT TOP (1) @one = 1 FROM [{table}] WITH (TABLOCKX, HOLDLOCK);
+/*{replicas}*/
 SET @locked = DATEADD(millisecond, 4, GETDATE());
 SELECT @first_head = ISNULL(MAX(start_lsn), 0x) FROM cdc.lsn_time_mapping;
 

@@ -154,10 +154,13 @@ async fn alter(planner: &mut Planner, catalog: &Catalog, table: &Table, instance
     if let Some((what, fix)) = instance::foreign(table, instance) {
         planner.plan.problem(what, fix);
     }
-    if catalog.facts.platform() == Platform::SqlServer
-        && Failure::optional(planner.connection.rows::<IgnoredAny>(sql!("admin/replicas"), &[]).await)?
-            .is_some_and(|rows| !rows.is_empty())
-    {
+    let stuck = match catalog.facts.platform() {
+        Platform::SqlServer => {
+            Failure::optional(planner.connection.rows::<IgnoredAny>(sql!("admin/replicas"), &[]).await)?
+        }
+        _ => None,
+    };
+    if stuck.as_ref().is_some_and(|rows| !rows.is_empty()) {
         planner
             .plan
             .problem("capture cannot catch up while a replica is not synchronizing", "resume or remove the replica");
@@ -187,6 +190,7 @@ async fn alter(planner: &mut Planner, catalog: &Catalog, table: &Table, instance
         &[
             ("table", &table.quoted()),
             ("changes", &instance.change_table()),
+            ("replicas", stuck.map_or("", |_| sql!("admin/await_replicas").trim_end())),
             ("bystanders", &bystanders),
             ("left_out", &sql::list(["0".to_owned()].into_iter().chain(left_out), ", ")),
             ("disable", sql!("admin/disable_table").trim_end()),

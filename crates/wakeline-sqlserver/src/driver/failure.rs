@@ -4,10 +4,12 @@ use mssql_tds::error::Error as TdsError;
 use wakeline_core::Error;
 
 /// Locks, failovers, Azure's limits and transport faults, then replicas that changed role, and
-/// snapshot transactions that DDL overtook.
+/// snapshot transactions that DDL overtook. Last, a server that is paused or upgrading after a patch, a database
+/// between two states, a pool's limit, and reads that a secondary or the version store cut short.
 const TRANSIENT: &[u32] = &[
     1204, 1205, 1222, 4060, 4221, 40143, 40197, 40540, 40613, 10928, 10929, 40501, 49918, 49919, 49920, 233, 997,
-    10053, 10054, 10060, 596, 922, 927, 976, 978, 983, 3906, 6005, 3961,
+    10053, 10054, 10060, 596, 922, 927, 976, 978, 983, 3906, 6005, 3961, 17142, 18401, 904, 921, 952, 988, 10936, 1219,
+    3948, 3949, 3958, 3966,
 ];
 
 const DENIED: &[u32] = &[229, 230, 262, 297, 300, 916, 15247, 21050, 22902, 22904];
@@ -78,6 +80,10 @@ impl From<TdsError> for Failure {
             () if failure.is(&[18456]) => Some("check the login and its password"),
             () if failure.is(&[22117]) => {
                 Some("read Change Tracking on the primary, without ApplicationIntent=ReadOnly")
+            }
+            // A restored database often has an owner that this server cannot resolve. CDC wraps the number in its text.
+            () if ["15517", "15404"].iter().any(|number| failure.error.message.contains(&format!("was {number}:"))) => {
+                Some("give the database an owner that exists here, with ALTER AUTHORIZATION ON DATABASE")
             }
             () if failure.is_denied() => Some("give the login the grants that docs/sql-server.md lists"),
             () => None,

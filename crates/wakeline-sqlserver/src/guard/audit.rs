@@ -109,15 +109,13 @@ async fn traps(connection: &mut Connection, node: &Node) -> Result<Vec<Finding>,
         let names: Vec<_> = traps.iter().filter(|it| it.trap == kind).filter_map(|it| it.name.as_deref()).collect();
         (!names.is_empty()).then(|| names.join(", "))
     };
-    let limit = match node.is_azure_database {
-        true => None,
-        false => connection.rows::<Limit>(sql!("guard/audit/text_limit"), &[]).await?.pop(),
-    };
+    let limit = connection.rows::<Limit>(sql!("guard/audit/text_limit"), &[]).await?.pop();
     let limit = limit.and_then(|limit| u64::try_from(limit.bytes).ok()).filter(|bytes| *bytes < i32::MAX as u64);
 
+    let apply = if node.is_azure_database { "" } else { " RECONFIGURE;" };
     let large = tables("large_values").zip(limit).map(|(tables, limit)| {
         let what = format!("writes of a value over {} to {tables} fail, by max text repl size", format_bytes(limit));
-        Finding::warning("large_values", what).fix("EXEC sys.sp_configure N'max text repl size', -1; RECONFIGURE;")
+        Finding::warning("large_values", what).fix(format!("EXEC sys.sp_configure N'max text repl size', -1;{apply}"))
     });
     let switch = tables("partition_switch").map(|tables| {
         Finding::warning(

@@ -35,7 +35,7 @@ pub struct Moment {
     utc_now: DateTime,
     local_now: DateTime,
     is_writable: bool,
-    is_published: bool,
+    has_log_reader: bool,
     log_held_by: Option<String>,
     log_needs_backup: bool,
     has_memo: bool,
@@ -122,7 +122,7 @@ async fn primary(
         (Some(position), _) if position.instances == 0 => return Ok(primary),
         (None, _) | (_, None) => Driver::Unknown,
         _ if node.is_azure_database => Driver::Scheduler,
-        _ if moment.is_published && primary.jobs.tuning.capture.is_none() => Driver::LogReader,
+        _ if moment.has_log_reader && primary.jobs.tuning.capture.is_none() => Driver::LogReader,
         _ => Driver::Agent,
     };
     if primary.driver == Driver::Unknown {

@@ -184,6 +184,9 @@ async fn ddl_that_fails_or_cannot_drain_changes_nothing() {
     shop.write("INSERT orders VALUES (1, NULL)");
     let plan = shop.plan(ddl("ALTER TABLE orders ADD n int\nGO\nALTER TABLE orders DROP COLUMN missing")).await;
     assert_has(shop.database.execute(&plan).await.unwrap_err(), "missing");
+    let plan = shop.plan(ddl("ALTER TABLE orders ADD n int\nGO\nEXEC sp_rename 'orders.missing', 'x', 'COLUMN'")).await;
+    assert_has(shop.database.execute(&plan).await.unwrap_err(), "15248");
+    assert_eq!(shop.value("SELECT COUNT(*) FROM cdc.dbo_orders_CT"), "1");
 
     follower.register().await;
     let plan = shop.plan(ddl("ALTER TABLE orders ADD n int")).await;

@@ -7,4 +7,5 @@ mod evolve;
 mod gaps;
 mod harness;
 mod tracking;
+mod traps;
 mod values;

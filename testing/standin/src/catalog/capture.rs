@@ -113,7 +113,7 @@ pub static VIEWS: &[View] = &[
         |cx, _| {
             let describe = |hosted: &Hosted| {
                 let own = hosted.data.tracking.as_ref()?;
-                Some(row![hosted.id, own.cleans, own.retention, own.unit, ["MINUTES", "HOURS", "DAYS"][usize::from(own.unit - 1)]])
+                Some(row![super::listed_id(cx, hosted), own.cleans, own.retention, own.unit, ["MINUTES", "HOURS", "DAYS"][usize::from(own.unit - 1)]])
             };
             cx.node().databases.iter().filter_map(describe).collect()
         },

@@ -123,6 +123,11 @@ pub fn standard_sizes(ty: Type) -> Row {
     ]
 }
 
+/// A database's id in the catalog views. On Azure SQL Database it need not be the one that `DB_ID` gives.
+fn listed_id(cx: Context, hosted: &crate::store::Hosted) -> i32 {
+    hosted.id + if cx.world.is_azure_database() { 100 } else { 0 }
+}
+
 fn joined(head: Row, tail: Row) -> Row {
     [head, tail].concat().into()
 }

@@ -77,7 +77,9 @@ fn database_row(cx: Context, hosted: &Hosted) -> Row {
         group.map(|_| &data.guid),
         Value::Null
     ];
-    [row![&data.name, hosted.id, datetime(data.created), data.collation.name], state, options, rest].concat().into()
+    [row![&data.name, super::listed_id(cx, hosted), datetime(data.created), data.collation.name], state, options, rest]
+        .concat()
+        .into()
 }
 
 fn replicas(cx: Context<'_>) -> impl Iterator<Item = (&Group, &Replica)> {

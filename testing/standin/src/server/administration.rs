@@ -25,7 +25,7 @@ pub fn run(runner: &mut Runner, command: &Administration) -> Result<()> {
         Backup { .. }
             | Restore { .. }
             | AlterDatabase(_, DatabaseChange::AddLogFile(_) | DatabaseChange::RemoveFile(_))
-    );
+    ) || matches!(command, Reconfigure) && !runner.shared.snapshot().switch("azure_needs_reconfigure");
     ensure!(!(on_azure && lacking), 40510, "This statement is not supported in this version of SQL Server.");
     match command {
         CreateDatabase(name, collation) => on_server(runner, "CREATE ANY DATABASE", |world| {

@@ -50,9 +50,12 @@ pub static ALL: &[Procedure] = &[
             cx.require_on_server("ALTER SETTINGS")
         })?;
         runner.shared.update(|world| {
+            let at_once = world.is_azure_database() && !world.switch("azure_needs_reconfigure");
             let mut options = world.nodes[runner.session.node].configuration.iter_mut();
             let option = options.find(|option| option.0.to_lowercase().contains(&name));
-            option.ok_or_else(|| error!(15123, "The configuration option '{name}' does not exist."))?.1.0 = a.int("@configvalue").unwrap_or(0);
+            let (configured, in_use) = option.ok_or_else(|| error!(15123, "The configuration option '{name}' does not exist."))?.1;
+            *configured = a.int("@configvalue").unwrap_or(0);
+            *in_use = if at_once { *configured } else { *in_use };
             Ok(0)
         })
     }),

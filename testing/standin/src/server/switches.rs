@@ -1,7 +1,7 @@
 //! Behaviour that no source confirms. Code that depends on one of these should be tested both ways.
 
 /// Each switch's name, default and meaning when on.
-pub const SWITCHES: [(&str, bool, &str); 22] = [
+pub const SWITCHES: [(&str, bool, &str); 23] = [
     ("job_control_is_delayed", true, "Starting or stopping a job returns before Agent has acted"),
     ("redundant_job_control_fails", true, "Starting a running job or stopping a stopped one raises 22022"),
     ("adding_an_existing_job_fails", true, "`sp_cdc_add_job` raises 22836 if the job exists"),
@@ -10,6 +10,7 @@ pub const SWITCHES: [(&str, bool, &str); 22] = [
     ("scan_sessions_are_listed", true, "`sys.dm_cdc_log_scan_sessions` has rows on a primary"),
     ("jobs_fail_over", false, "CDC jobs move to the new primary by themselves"),
     ("azure_starts_and_stops_jobs", false, "`sp_cdc_start_job` and `sp_cdc_stop_job` work on Azure SQL Database"),
+    ("azure_needs_reconfigure", false, "Azure SQL Database takes `RECONFIGURE`, and `sp_configure` waits for it"),
     ("new_instance_has_no_start", true, "An instance's `start_lsn` is NULL until capture reaches it"),
     ("reversed_range_fails", true, "A query function raises 313 when `from` is above `to`"),
     ("lsn_to_time_needs_exact_match", true, "`fn_cdc_map_lsn_to_time` gives NULL between commits"),

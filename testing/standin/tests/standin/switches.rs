@@ -37,6 +37,7 @@ fn experiment(switch: &str) -> (String, &'static str, &'static str) {
         "scan_sessions_are_listed" => ("SELECT TOP 1 session_id FROM sys.dm_cdc_log_scan_sessions".into(), "0", ""),
         "jobs_fail_over" => (format!("{GROUP} EXEC standin.fail_over 'ag', 'node2'\n--node2\nSELECT COUNT(*) FROM msdb.dbo.sysjobs"), "2", "0"),
         "azure_starts_and_stops_jobs" => ("EXEC sys.sp_cdc_stop_job".into(), "", "40515"),
+        "azure_needs_reconfigure" => ("RECONFIGURE".into(), "", "40510"),
         "new_instance_has_no_start" => (
             "EXEC sys.sp_cdc_stop_job EXEC sys.sp_cdc_enable_table 'dbo', 't', 'new', @role_name = NULL
              SELECT COUNT(start_lsn) FROM cdc.change_tables"

@@ -1,3 +1,5 @@
-SELECT (SELECT COUNT(*) FROM cdc.change_tables) AS instances, m.start_lsn, m.tran_end_time
-FROM (SELECT MAX(start_lsn) AS start_lsn FROM cdc.lsn_time_mapping) AS newest
-LEFT JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = newest.start_lsn;
+-- A scan keeps its rows locked until it commits, which in a backlog can take minutes.
+DECLARE @lsn binary(10), @time datetime;
+SELECT TOP (1) @lsn = start_lsn, @time = tran_end_time FROM cdc.lsn_time_mapping WITH (READPAST, READCOMMITTEDLOCK)
+ORDER BY start_lsn DESC;
+SELECT COUNT(*) AS instances, @lsn AS start_lsn, @time AS tran_end_time FROM cdc.change_tables;

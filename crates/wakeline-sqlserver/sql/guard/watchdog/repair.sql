@@ -75,8 +75,10 @@ BEGIN TRY
     END;
 
     -- Beside transactional replication the Log Reader does the capturing, and there must be no capture job.
-    IF @capture IS NULL AND NOT EXISTS (SELECT 1 FROM sys.databases WHERE database_id = DB_ID() AND is_published = 1)
-       OR @capture IS NOT NULL AND @stale_capture = 1
+    DECLARE @has_log_reader bit = (SELECT is_published FROM sys.databases WHERE database_id = DB_ID());
+    IF @has_log_reader = 1 AND OBJECT_ID(N'dbo.syspublications') IS NOT NULL
+        IF NOT EXISTS (SELECT 1 FROM dbo.syspublications WHERE repl_freq = 0) SET @has_log_reader = 0;
+    IF @capture IS NULL AND @has_log_reader = 0 OR @capture IS NOT NULL AND @stale_capture = 1
     BEGIN
         SET @action = CASE WHEN @capture IS NULL THEN N'create_capture_job' ELSE N'set_capture_settings' END;
         IF @maxtrans IS NULL
