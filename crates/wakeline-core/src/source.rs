@@ -46,7 +46,14 @@ pub trait Source: Send + Sync {
     async fn fence(&self, feed: Feed, patience: Duration) -> Result<Position>;
 
     /// Cuts the chunk that follows `previous`, or the first one. `None` means that the table is covered.
-    async fn next_chunk(&self, feed: Feed, table: &TableName, previous: Option<&Chunk>) -> Result<Option<Chunk>>;
+    /// It holds `most_rows` at most, or as near to that as a table with no key can be cut.
+    async fn next_chunk(
+        &self,
+        feed: Feed,
+        table: &TableName,
+        previous: Option<&Chunk>,
+        most_rows: u32,
+    ) -> Result<Option<Chunk>>;
 
     /// Reads a chunk as it is now, as `Op::Read` changes with the columns and values that the feed gives.
     /// Calls may run side by side. An `Op::Resync` among them means that the table's chunks no longer

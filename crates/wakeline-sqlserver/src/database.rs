@@ -129,8 +129,14 @@ impl Source for SqlDatabase {
         }
     }
 
-    async fn next_chunk(&self, feed: Feed, table: &TableName, previous: Option<&Chunk>) -> Result<Option<Chunk>> {
-        snapshot::next_chunk(self, feed, table, previous).await
+    async fn next_chunk(
+        &self,
+        feed: Feed,
+        table: &TableName,
+        previous: Option<&Chunk>,
+        most_rows: u32,
+    ) -> Result<Option<Chunk>> {
+        snapshot::next_chunk(self, feed, table, previous, most_rows).await
     }
 
     async fn read_chunk(

@@ -150,9 +150,15 @@ impl Source for PgDatabase {
         }
     }
 
-    async fn next_chunk(&self, feed: Feed, table: &TableName, previous: Option<&Chunk>) -> Result<Option<Chunk>> {
+    async fn next_chunk(
+        &self,
+        feed: Feed,
+        table: &TableName,
+        previous: Option<&Chunk>,
+        most_rows: u32,
+    ) -> Result<Option<Chunk>> {
         let Some(instance) = self.snapshot_source(feed, table).await? else { return Ok(None) };
-        snapshot::next_chunk(&mut *self.pool.get().await?, instance, previous).await
+        snapshot::next_chunk(&mut *self.pool.get().await?, instance, previous, most_rows).await
     }
 
     async fn read_chunk(

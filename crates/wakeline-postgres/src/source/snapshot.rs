@@ -22,6 +22,7 @@ use crate::{
 const CHUNK_BYTES: u64 = 16 << 20;
 const CHUNK_ROWS: std::ops::RangeInclusive<u64> = 16..=100_000;
 const CHUNK_PAGES: u64 = 2048;
+const PAGE_BYTES: u64 = 8192;
 
 /// The newest marker written after reading each instance's table, for each server that it was read from.
 #[derive(Default)]
@@ -82,7 +83,12 @@ fn comparison(columns: &str, operator: &str, bound: &Option<Vec<String>>) -> Str
     bound.as_ref().map_or("true".into(), |bound| format!("({columns}) {operator} ({})", values(bound)))
 }
 
-pub async fn next_chunk(connection: &mut Connection, instance: i32, previous: Option<&Chunk>) -> Result<Option<Chunk>> {
+pub async fn next_chunk(
+    connection: &mut Connection,
+    instance: i32,
+    previous: Option<&Chunk>,
+    most_rows: u32,
+) -> Result<Option<Chunk>> {
     let previous = previous.map(Range::of).transpose()?;
     if previous.as_ref().is_some_and(|previous| previous.to.is_none()) {
         return Ok(None);
@@ -99,9 +105,11 @@ pub async fn next_chunk(connection: &mut Connection, instance: i32, previous: Op
     } else if table.key().is_empty() {
         // No row has offset 0, so these bounds fall between pages.
         let page = from.iter().flatten().find_map(|bound| bound.strip_prefix('(')?.strip_suffix(",0)")?.parse().ok());
-        Some(page.unwrap_or(0) + CHUNK_PAGES).filter(|&end| end < table.pages).map(|end| vec![format!("({end},0)")])
+        let pages = (u64::from(most_rows).saturating_mul(table.row_bytes.max(1)) / PAGE_BYTES).clamp(1, CHUNK_PAGES);
+        Some(page.unwrap_or(0) + pages).filter(|&end| end < table.pages).map(|end| vec![format!("({end},0)")])
     } else {
         let rows = (CHUNK_BYTES / table.row_bytes.max(1)).clamp(*CHUNK_ROWS.start(), *CHUNK_ROWS.end());
+        let rows = rows.min(most_rows.into());
         let texts: Vec<_> =
             table.key().iter().map(|column| format!("format('%s', t.{})", quote(&column.name))).collect();
         let after = comparison(&columns, ">", &from);

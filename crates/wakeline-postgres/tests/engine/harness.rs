@@ -195,7 +195,8 @@ impl Db {
 
     pub fn chunks(&self, table: &str) -> Vec<Chunk> {
         let (name, mut chunks) = (TableName::new("public", table), Vec::new());
-        while let Some(chunk) = block_on(self.engine.next_chunk(Feed::Capture, &name, chunks.last())).unwrap() {
+        while let Some(chunk) = block_on(self.engine.next_chunk(Feed::Capture, &name, chunks.last(), u32::MAX)).unwrap()
+        {
             chunks.push(chunk);
         }
         chunks

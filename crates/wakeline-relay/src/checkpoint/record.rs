@@ -52,6 +52,26 @@ pub(crate) struct TableProgress {
     /// A `t` that must go out before anything else of this table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opening: Option<Opening>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overlap: Option<Overlap>,
+}
+
+/// What a mirror may have been sent twice, which matters where the table has no key.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Overlap {
+    /// The copy may already show the changes up to here.
+    pub until: Option<Position>,
+    /// Once such a change has been applied: when the table last changed.
+    pub changed_at: Option<Timestamp>,
+    /// How often the snapshot was taken again for this.
+    pub retakes: u32,
+}
+
+impl TableProgress {
+    /// Whether its copy may have rows too many or too few.
+    pub fn is_inexact(&self) -> bool {
+        self.overlap.as_ref().is_some_and(|overlap| overlap.changed_at.is_some())
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

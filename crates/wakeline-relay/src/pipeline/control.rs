@@ -92,6 +92,11 @@ impl Pipeline {
             let fix = format!("`wakeline resync {} {table}` lets it go", self.name);
             Error::failed(format!("{table} was dropped, renamed or disabled")).with_fix(fix).to_string()
         });
+        let inexact = progress.tables.iter().find(|(_, table)| table.is_inexact()).map(|(table, _)| {
+            Error::failed(format!("{table} has no key and changed during its snapshot, so its copy may differ"))
+                .with_fix("give it a key; otherwise it is copied again once it is quiet")
+                .to_string()
+        });
         Ok(PipelineStatus {
             name: self.name.clone(),
             sink: self.settings.sink.to_string(),
@@ -102,7 +107,7 @@ impl Pipeline {
             events: progress.events,
             dead_letters: notes.dead_letters,
             unprotected: notes.unprotected,
-            problem: notes.problem.or(missing),
+            problem: notes.problem.or(missing).or(inexact),
             consumer: progress.consumer(&self.name),
             updated_at,
         })

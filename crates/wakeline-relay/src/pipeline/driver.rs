@@ -137,7 +137,8 @@ impl<'a> Driver<'a> {
                 is_behind |= self.stream(feed).await?;
             }
         }
-        Ok(self.snapshot().await? || is_behind)
+        let has_read = self.snapshot().await?;
+        Ok(is_behind || self.retake_inexact().await? || has_read)
     }
 
     /// Reads a feed to its head or its fence, or for a turn. Returns whether more is waiting.
@@ -198,10 +199,11 @@ impl<'a> Driver<'a> {
             raised.insert(name.clone(), table.generation);
             if change.op == Op::Resync {
                 tracing::info!("{name} changed in a way that left no change rows; taking a new snapshot");
-                table.snapshot = Some(Snapshot::default());
+                (table.snapshot, table.overlap) = (Some(Snapshot::default()), None);
             }
         }
         self.remember_generations(raised).await?;
+        self.note_keyless_changes(&batch);
         Ok(Delivery { batch, generations, ..Delivery::default() })
     }
 

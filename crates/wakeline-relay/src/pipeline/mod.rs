@@ -7,6 +7,7 @@ mod backoff;
 mod control;
 mod dead_letter;
 mod driver;
+mod keyless;
 mod registrar;
 mod resync;
 mod rewind;

@@ -29,7 +29,7 @@ impl Driver<'_> {
         }
         let loss = loss.or(planned.and_then(|opening| opening.loss));
         table.opening = Some(Opening { position, time: Timestamp::now(), loss, is_last });
-        table.snapshot = Some(Snapshot::default());
+        (table.snapshot, table.overlap) = (Some(Snapshot::default()), None);
     }
 
     /// Stores what was planned, protects it from cleanup, and tells consumers.

@@ -63,6 +63,9 @@ impl Driver<'_> {
         match rewound.await {
             Ok(bookmarks) => {
                 tracing::info!("rewinding to {}, as requested", String::from(moment));
+                for &feed in bookmarks.keys() {
+                    self.note_overlap(self.progress.tables_of(feed), self.progress.bookmarks[&feed].position);
+                }
                 self.progress.bookmarks.extend(bookmarks.into_iter().map(|(feed, it)| (feed, Arc::new(it))));
             }
             Err(error) if error.is_transient() => return Err(error),

@@ -6,6 +6,7 @@
 
 use std::{
     collections::BTreeSet,
+    num::NonZeroU32,
     sync::{Arc, atomic::Ordering},
 };
 
@@ -27,14 +28,28 @@ struct ChunkRead {
     chunk: Chunk,
 }
 
+/// What reading a chunk showed of its table.
+enum Finding {
+    /// Its snapshot must start again.
+    Stale(TableName),
+    Keyless(TableName),
+}
+
+#[derive(Default)]
+struct Findings {
+    stale: BTreeSet<TableName>,
+    keyless: BTreeSet<TableName>,
+}
+
 impl ChunkRead {
-    /// Returns the table if its snapshot must start again.
-    async fn deliver(self) -> Result<Option<TableName>> {
+    async fn deliver(self) -> Result<Option<Finding>> {
+        let mut is_keyless = false;
         let mut batches = self.source.read_chunk(self.feed, &self.table, &self.chunk).await?;
         while let Some(batch) = batches.try_next().await? {
             if batch.changes().any(|change| change.op == Op::Resync) {
-                return Ok(Some(self.table));
+                return Ok(Some(Finding::Stale(self.table)));
             }
+            is_keyless |= batch.tables().iter().any(|table| table.key.is_empty());
             let generations = vec![self.generation; batch.tables().len()];
             self.outbox
                 .send(
@@ -44,7 +59,7 @@ impl ChunkRead {
                 )
                 .await?;
         }
-        Ok(None)
+        Ok(is_keyless.then_some(Finding::Keyless(self.table)))
     }
 }
 
@@ -62,9 +77,9 @@ impl Driver<'_> {
         let run = self.run;
         let stretch = run.stretch.lock().await;
         let end = Instant::now() + run.pipeline.timing.turn;
-        // Under a rate limit, more chunks at once would only make the round longer.
-        let parallel = if run.pipeline.settings.max_rate.is_some() { 1 } else { PARALLEL_CHUNKS };
-        let (mut reads, mut stale, mut feeds) = (JoinSet::new(), BTreeSet::new(), BTreeSet::new());
+        // Under a rate limit a round is one chunk of a second's worth, or a short run would never see one end.
+        let rate = run.pipeline.settings.max_rate.map(NonZeroU32::get);
+        let (mut reads, mut found, mut feeds) = (JoinSet::new(), Findings::default(), BTreeSet::new());
 
         'round: for name in waiting {
             loop {
@@ -73,7 +88,7 @@ impl Driver<'_> {
                 let (feed, generation) = (table.feed, table.generation);
                 self.feed = feed;
                 feeds.insert(feed);
-                let next = self.source.next_chunk(feed, &name, after.as_ref()).await?;
+                let next = self.source.next_chunk(feed, &name, after.as_ref(), rate.unwrap_or(u32::MAX)).await?;
                 table.snapshot = next.clone().map(|chunk| Snapshot { after: Some(chunk) });
                 let Some(chunk) = next else {
                     tracing::info!("the snapshot of {name} is read");
@@ -81,14 +96,16 @@ impl Driver<'_> {
                 };
                 let (source, outbox) = (self.source.clone(), self.outbox.clone());
                 reads.spawn(ChunkRead { source, outbox, feed, table: name.clone(), generation, chunk }.deliver());
-                settle(&mut reads, parallel - 1, &mut stale).await?;
+                settle(&mut reads, PARALLEL_CHUNKS - 1, &mut found).await?;
                 let is_over = end <= Instant::now() || run.is_flush_due.swap(false, Ordering::Relaxed);
-                if is_over || run.stop.is_cancelled() || !stale.is_empty() {
+                if is_over || rate.is_some() || run.stop.is_cancelled() || !found.stale.is_empty() {
                     break 'round;
                 }
             }
         }
-        settle(&mut reads, 0, &mut stale).await?;
+        settle(&mut reads, 0, &mut found).await?;
+        let Findings { stale, keyless } = found;
+        self.note_keyless_chunks(&keyless).await?;
 
         for feed in feeds {
             self.feed = feed;
@@ -111,15 +128,15 @@ impl Driver<'_> {
 }
 
 /// Waits until at most `running` chunks are being read.
-async fn settle(
-    reads: &mut JoinSet<Result<Option<TableName>>>,
-    running: usize,
-    stale: &mut BTreeSet<TableName>,
-) -> Result<()> {
+async fn settle(reads: &mut JoinSet<Result<Option<Finding>>>, running: usize, found: &mut Findings) -> Result<()> {
     while reads.len() > running
         && let Some(read) = reads.join_next().await
     {
-        stale.extend(read.map_err(Error::failed)??);
+        match read.map_err(Error::failed)?? {
+            Some(Finding::Stale(name)) => drop(found.stale.insert(name)),
+            Some(Finding::Keyless(name)) => drop(found.keyless.insert(name)),
+            None => {}
+        }
     }
     Ok(())
 }

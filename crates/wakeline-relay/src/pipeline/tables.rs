@@ -113,6 +113,8 @@ impl Driver<'_> {
     /// Lets go of tables that are not wanted in their feed, and returns those that are wanted in the other.
     async fn release_tables(&mut self, wanted: &BTreeMap<TableName, Feed>, is_edited: bool) -> Result<Vec<TableName>> {
         let (mut missing, mut left) = (Vec::new(), BTreeMap::new());
+        // A wildcard may still mean a table that the source no longer lists, and which may be at a gap.
+        let names_each = self.progress.patterns.as_ref().is_some_and(|all| !all.iter().any(|one| one.ends_with('*')));
         for feed in self.feeds() {
             let mut unwanted = self.progress.tables_of(feed);
             unwanted.retain(|name| wanted.get(name) != Some(&feed));
@@ -122,7 +124,10 @@ impl Driver<'_> {
             let listed = self.source.tables(feed, None).await?;
             for name in unwanted {
                 // With the settings unchanged, a table that is listed but did not match has only just come back.
-                let is_released = if wanted.contains_key(&name) { listed.contains(&name) } else { is_edited };
+                let is_released = match wanted.contains_key(&name) {
+                    true => listed.contains(&name),
+                    false => is_edited && (names_each || listed.contains(&name)),
+                };
                 if is_released {
                     tracing::warn!("{name} is no longer read from {}, as the settings ask", feed.as_str());
                     left.insert(name.clone(), self.progress.tables[&name].generation);
@@ -166,7 +171,13 @@ impl Driver<'_> {
         for name in names {
             let earlier = record.notes.generations.get(name).copied();
             let generation = earlier.unwrap_or(0);
-            let table = TableProgress { feed, generation, snapshot: snapshot.then(Snapshot::default), opening: None };
+            let table = TableProgress {
+                feed,
+                generation,
+                snapshot: snapshot.then(Snapshot::default),
+                opening: None,
+                overlap: None,
+            };
             self.progress.tables_mut().insert(name.clone(), table);
             // Consumers may hold rows from the last time that it was here.
             if earlier.is_some() && (snapshot || moved.contains(name)) {

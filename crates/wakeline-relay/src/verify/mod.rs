@@ -5,18 +5,21 @@
 //! to a fence, and the keys in it are set aside as pending. Only if some differences remain are both sides read
 //! again, to name them.
 
+mod ledger;
 mod tally;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, env, io, sync::Arc};
 
 use futures::TryStreamExt;
+use ledger::Side;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use tally::{Line, Side, Tally};
+use tally::{Line, Tally};
 use wakeline_core::{Batch, Error, Feed, Op, ReadRequest, Result, TableName};
 
 use crate::{
-    Encoder, Pipeline, checkpoint::Progress, event::Delivery, pipeline::FENCE_PATIENCE, shape::Shaper, sinks::Content,
+    Encoder, Pipeline, checkpoint::Progress, disk, event::Delivery, pipeline::FENCE_PATIENCE, shape::Shaper,
+    sinks::Content,
 };
 
 #[derive(Debug, Serialize)]
@@ -50,7 +53,7 @@ pub enum Fault {
 }
 
 /// What to do with each event that is read.
-type Visit = fn(&mut Tally, &Line<'_>);
+type Visit = fn(&mut Tally, &Line<'_>) -> io::Result<()>;
 
 struct Comparison<'a> {
     pipeline: &'a Pipeline,
@@ -58,6 +61,11 @@ struct Comparison<'a> {
     shaper: Shaper,
     encoder: Encoder,
     tallies: BTreeMap<TableName, Tally>,
+}
+
+fn in_scratch(error: io::Error) -> Error {
+    Error::failed(format!("cannot keep checksums in {}: {error}", env::temp_dir().display()))
+        .with_fix("set TMPDIR to a folder with room for 70 bytes a row")
 }
 
 impl Pipeline {
@@ -99,29 +107,31 @@ impl Comparison<'_> {
                 tally.unverified = Some("it was emptied or resynced meanwhile");
             }
         }
-        let suspects = self.differing();
+        let suspects = self.differing().await?;
         for feed in [Feed::Capture, Feed::Track] {
             let tables = suspects.iter().filter(|name| self.progress.tables[name].feed == feed);
             self.read_pending(feed, tables.cloned().collect()).await?;
         }
-        let differing = self.differing();
+        let differing = self.differing().await?;
         if !differing.is_empty() {
-            self.tallies.values_mut().filter(|tally| tally.unverified.is_none()).for_each(Tally::choose_keys_to_name);
             self.read_source(&differing, Tally::name).await?;
             self.read_sink(differing, Tally::name).await?;
         }
         Ok(self.tallies.into_iter().map(|(table, tally)| tally.report(table)).collect())
     }
 
-    fn differing(&mut self) -> Vec<TableName> {
-        self.tallies.iter_mut().filter_map(|(name, tally)| tally.has_differences().then(|| name.clone())).collect()
+    async fn differing(&mut self) -> Result<Vec<TableName>> {
+        let mut tallies = std::mem::take(&mut self.tallies);
+        let settle = move || tallies.values_mut().try_for_each(Tally::settle).map(|()| tallies).map_err(in_scratch);
+        self.tallies = disk::blocking(settle).await?;
+        Ok(self.tallies.iter().filter(|(_, tally)| tally.has_differences()).map(|(name, _)| name.clone()).collect())
     }
 
     async fn read_source(&mut self, tables: &[TableName], visit: Visit) -> Result<()> {
         let source = &self.pipeline.source;
         for name in tables {
             let (feed, mut previous) = (self.progress.tables[name].feed, None);
-            while let Some(chunk) = source.next_chunk(feed, name, previous.as_ref()).await? {
+            while let Some(chunk) = source.next_chunk(feed, name, previous.as_ref(), u32::MAX).await? {
                 let mut batches = source.read_chunk(feed, name, &chunk).await?;
                 while let Some(batch) = batches.try_next().await? {
                     let batch = self.shape(Arc::new(batch))?;
@@ -190,7 +200,7 @@ impl Comparison<'_> {
             let line = line
                 .map_err(|_| Error::failed(format!("{} has a line that is no event", self.pipeline.settings.sink)))?;
             if let Some(tally) = self.tallies.get_mut(&line.source) {
-                visit(tally, &line);
+                visit(tally, &line).map_err(in_scratch)?;
             }
         }
         Ok(())

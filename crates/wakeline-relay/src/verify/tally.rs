@@ -1,9 +1,6 @@
 //! Checksums of one table's rows, by key, from the source and from the sink.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet, HashMap},
-};
+use std::{borrow::Cow, collections::BTreeMap, io};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -11,7 +8,10 @@ use serde_json::value::RawValue;
 use wakeline_core::{ColumnType, Table, TableName};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Difference, Fault, TableReport};
+use super::{
+    Difference, Fault, TableReport,
+    ledger::{self, Entry, Ledger, Side},
+};
 
 /// How many keys a report names for one table.
 const NAMED: usize = 100;
@@ -26,24 +26,19 @@ pub(super) struct Line<'a> {
     pub source: TableName,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Side {
-    Source,
-    Sink,
-}
-
 #[derive(Default)]
 pub(super) struct Tally {
     /// The source's columns now. A row's other columns are dropped ones, and do not count.
     columns: BTreeMap<String, ColumnType>,
     /// Times are compared as a mirror keeps them.
     is_coarse: bool,
-    /// By the key's hash: the row's checksum on each side, or 0. With no key, by the row's hash: how many there are.
-    rows: HashMap<u64, [u64; 2]>,
+    /// One for each side. Once they are settled, one of the differences and one of the excuses.
+    ledgers: [Ledger; 2],
+    differing: u64,
     count: u64,
     pending: u64,
     /// Hashes whose keys a second reading is to find, and those that it has found.
-    wanted: BTreeSet<u64>,
+    wanted: BTreeMap<u64, [u64; 2]>,
     named: Vec<Difference>,
     pub unverified: Option<&'static str>,
 }
@@ -92,56 +87,61 @@ impl Tally {
         keys.into_iter().flatten().map(|key| (self.checksum(key), key))
     }
 
-    pub fn apply(&mut self, side: Side, line: &Line<'_>) {
-        let (side, after) = (side as usize, line.after.map(|row| self.checksum(row)));
-        self.count += u64::from(side == Side::Source as usize);
+    pub fn apply(&mut self, side: Side, line: &Line<'_>) -> io::Result<()> {
+        let [key, after] = [line.key, line.after].map(|row| row.map(|row| self.checksum(row)));
+        let before = line.before.filter(|_| key.is_none()).map(|row| self.checksum(row));
+        self.count += u64::from(side == Side::Source);
+        let ledger = &mut self.ledgers[side as usize];
         if line.op == 't' {
-            self.rows.values_mut().for_each(|sums| sums[side] = 0);
-            self.rows.retain(|_, sums| *sums != [0, 0]);
-        } else if let Some(key) = line.key.map(|key| self.checksum(key)) {
-            let sums = self.rows.entry(key).or_default();
-            sums[side] = after.unwrap_or(0);
-            if *sums == [0, 0] {
-                self.rows.remove(&key);
-            }
+            *ledger = Ledger::default();
+        } else if let Some(key) = key {
+            ledger.push(key, Entry::Set(side, after.unwrap_or(0)))?;
         } else {
-            for (row, step) in [(line.before.map(|row| self.checksum(row)), -1), (after, 1)] {
-                if let Some(row) = row {
-                    let count = &mut self.rows.entry(row).or_default()[side];
-                    *count = count.saturating_add_signed(step);
-                }
-            }
+            before.map_or(Ok(()), |row| ledger.push(row, Entry::Count(side, -1)))?;
+            after.map_or(Ok(()), |row| ledger.push(row, Entry::Count(side, 1)))?;
         }
+        Ok(())
     }
 
-    /// Forgets the rows that agree, and returns whether any are left.
-    pub fn has_differences(&mut self) -> bool {
-        self.rows.retain(|_, [source, sink]| source != sink);
-        self.rows.shrink_to_fit();
-        !self.rows.is_empty() && self.unverified.is_none()
+    /// Forgets the rows that agree or are excused, and chooses which of the others to name.
+    pub fn settle(&mut self) -> io::Result<()> {
+        let ledgers = std::mem::take(&mut self.ledgers);
+        (self.differing, self.wanted) = Default::default();
+        if self.unverified.is_some() {
+            return Ok(());
+        }
+        let excused = ledger::compare(ledgers.into(), &mut |key, sums| {
+            self.differing += 1;
+            if self.wanted.len() < NAMED {
+                self.wanted.insert(key, sums);
+            }
+            self.ledgers[0].push(key, Entry::Set(Side::Source, sums[0]))?;
+            self.ledgers[0].push(key, Entry::Set(Side::Sink, sums[1]))
+        })?;
+        self.pending += excused;
+        Ok(())
+    }
+
+    pub fn has_differences(&self) -> bool {
+        self.differing > 0
     }
 
     /// Takes a change that the sink had yet to get. It will put its key right, whatever is there.
-    pub fn excuse(&mut self, line: &Line<'_>) {
+    pub fn excuse(&mut self, line: &Line<'_>) -> io::Result<()> {
         if line.op == 't' {
             self.unverified = Some("it was emptied or rewritten, and the pipeline has not got that far");
         }
-        for key in self.keys(line).map(|(hash, _)| hash).collect::<Vec<_>>() {
-            self.pending += u64::from(self.rows.remove(&key).is_some());
-        }
+        let keys: Vec<_> = self.keys(line).map(|(hash, _)| hash).collect();
+        keys.into_iter().try_for_each(|key| self.ledgers[1].push(key, Entry::Excuse))
     }
 
-    pub fn choose_keys_to_name(&mut self) {
-        self.wanted = self.rows.keys().copied().take(NAMED).collect();
-    }
-
-    pub fn name(&mut self, line: &Line<'_>) {
+    pub fn name(&mut self, line: &Line<'_>) -> io::Result<()> {
         if self.wanted.is_empty() {
-            return;
+            return Ok(());
         }
         for (hash, key) in self.keys(line).collect::<Vec<_>>() {
-            if self.wanted.remove(&hash) {
-                let fault = match self.rows[&hash] {
+            if let Some(sums) = self.wanted.remove(&hash) {
+                let fault = match sums {
                     [source, sink] if sink == 0 || line.key.is_none() && sink < source => Fault::Missing,
                     [source, _] if source == 0 || line.key.is_none() => Fault::Extra,
                     _ => Fault::Different,
@@ -149,6 +149,7 @@ impl Tally {
                 self.named.push(Difference { key: key.to_owned(), fault });
             }
         }
+        Ok(())
     }
 
     pub fn report(mut self, table: TableName) -> TableReport {
@@ -156,7 +157,7 @@ impl Tally {
         TableReport {
             table,
             rows: self.count,
-            differing: if self.unverified.is_some() { 0 } else { self.rows.len() as u64 },
+            differing: if self.unverified.is_some() { 0 } else { self.differing },
             keys: self.named,
             pending: self.pending,
             unverified: self.unverified,

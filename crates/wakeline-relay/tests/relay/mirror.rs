@@ -1,12 +1,18 @@
 //! The PostgreSQL mirror under the suite that every sink passes.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
+use wakeline_core::Position;
+use wakeline_relay::{Moment, Timing};
 use wakeline_sandbox::Postgres;
 
-use crate::suite::{self, Subject, proxy::Proxy};
+use crate::{
+    memory::KEYLESS,
+    rig::Rig,
+    suite::{self, Subject, proxy::Proxy},
+};
 
 struct Mirror {
     server: Postgres,
@@ -64,4 +70,33 @@ async fn survives_a_paused_leader() {
 async fn survives_outages() {
     let mirror = Mirror::start().await;
     suite::survives_outages(&mirror, |is_down| mirror.proxy.set_down(is_down), true).await;
+}
+
+#[tokio::test]
+async fn a_table_with_no_key_ends_equal_after_changes_that_its_copy_already_showed() {
+    let server = Postgres::new(18).unwrap();
+    let rig = Rig::new(&[KEYLESS], 2, json!({ "sink": server.url() }));
+    let ids = || server.sql(&format!("SELECT string_agg(id::text, ' ' ORDER BY id) FROM {KEYLESS}")).unwrap();
+    let run = async |idle| {
+        let pipeline = rig.pipeline().with_timing(Timing { idle, ..crate::rig::quick() });
+        assert!(pipeline.run(wakeline_relay::Mode::Once, Default::default()).await.unwrap().caught_up);
+    };
+    // The commits of this source are from 1970, so no table has been quiet for this long.
+    let century = Duration::from_secs(100 * 365 * 86_400);
+    run(century).await;
+    rig.db.put(KEYLESS, 3, "new");
+    run(century).await;
+    assert_eq!((ids().trim(), rig.db.state().chunks_read), ("1 2 3", 1));
+
+    rig.db.put(KEYLESS, 4, "new");
+    rig.pipeline().resync(None).await.unwrap();
+    run(century).await;
+    assert_eq!(ids().trim(), "1 2 3 4");
+
+    rig.pipeline().rewind(Moment::Position(Position::Wal(1)), false).await.unwrap();
+    run(century).await;
+    assert!(rig.pipeline().status().await.unwrap().problem.unwrap().contains("has no key"));
+    run(Duration::from_secs(60)).await;
+    assert_eq!(ids().trim(), "1 2 3 4");
+    assert_eq!(rig.pipeline().status().await.unwrap().problem, None);
 }

@@ -148,3 +148,13 @@ async fn bad_settings_are_refused_with_the_cause() {
         assert!(error.kind == ErrorKind::Usage && error.message.contains(cause), "{error}");
     }
 }
+
+#[tokio::test]
+async fn under_a_low_rate_a_snapshot_is_checkpointed_every_few_rows() {
+    let rig = Rig::new(&["orders"], 100, json!({ "max_rate": 2 }));
+    let running = rig.follow();
+    let durable = async || rig.pipeline().status().await.unwrap().events;
+    wait_for("a checkpoint", async || durable().await > 0).await;
+    running.crash().await;
+    assert!(durable().await < 20, "no checkpoint came before the end of a whole chunk");
+}

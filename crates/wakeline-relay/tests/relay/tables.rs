@@ -94,3 +94,17 @@ async fn a_table_that_vanishes_during_its_snapshot_is_a_gap() {
     rig.db.state().enabled.clear();
     assert!(running.task.await.unwrap().unwrap_err().message.contains("before its snapshot was done"));
 }
+
+#[tokio::test]
+async fn an_edit_of_tables_does_not_hide_the_gap_of_a_vanished_table() {
+    let mut rig = Rig::new(&["items", "orders"], 1, json!({}));
+    rig.catch_up().await;
+    rig.db.put("items", 2, "new");
+    rig.db.purge("items");
+    rig.db.state().enabled.remove(&(Feed::Capture, "items".into()));
+    rig.settings["tables"] = json!(["public.*"]);
+    assert!(rig.once().await.unwrap_err().gap().is_some());
+
+    rig.settings["tables"] = json!(["public.orders"]);
+    assert_eq!(rig.catch_up().await, [""; 0]);
+}

@@ -29,7 +29,7 @@ use crate::{
     sql::{self, fill},
 };
 
-const CHUNK_ROWS: i32 = 50_000;
+const CHUNK_ROWS: u32 = 50_000;
 const PAGE_BYTES: usize = 4 << 20;
 
 /// The keys in `(after, until]`, as canonical text. `None` is the end of the table.
@@ -108,6 +108,7 @@ pub async fn next_chunk(
     feed: Feed,
     name: &TableName,
     previous: Option<&Chunk>,
+    most_rows: u32,
 ) -> Result<Option<Chunk>> {
     let previous: Option<Range> = previous.map(|chunk| from_stored(&chunk.0)).transpose()?;
     if previous.as_ref().is_some_and(|range| range.until.is_none()) {
@@ -126,7 +127,9 @@ pub async fn next_chunk(
         let (sql, conditions) = subject.query(sql!("snapshot/bound"), &subject.key, &range)?;
         let mut rows = Rows::new(&catalog::layout(name, &subject.key, None), 0, Vec::new());
         let bound = async {
-            connection.start(&sql, &conditions.params(&[("@skip", (CHUNK_ROWS - 1).into())])).await?;
+            connection
+                .start(&sql, &conditions.params(&[("@skip", (CHUNK_ROWS.min(most_rows) as i32 - 1).into())]))
+                .await?;
             connection.next_set().await?;
             let bound = rows.next(connection).await?;
             connection.rest().await.map(|_| bound)

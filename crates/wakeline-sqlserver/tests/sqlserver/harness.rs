@@ -229,7 +229,9 @@ impl Follower {
 
     pub async fn chunks(&self, table: &TableName) -> Vec<Chunk> {
         let mut chunks = Vec::new();
-        while let Some(chunk) = self.database.next_chunk(self.request.feed, table, chunks.last()).await.unwrap() {
+        while let Some(chunk) =
+            self.database.next_chunk(self.request.feed, table, chunks.last(), u32::MAX).await.unwrap()
+        {
             chunks.push(chunk);
         }
         chunks

@@ -14,6 +14,9 @@ use wakeline_core::{Consumer, Error, Feed, Op, Result, TableName};
 /// The columns `id` (the key) and `status`.
 pub type Rows = BTreeMap<i64, String>;
 
+/// The table whose `id` is not declared as its key.
+pub const KEYLESS: &str = "visits";
+
 pub fn name(table: &str) -> TableName {
     TableName::new("public", table)
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use wakeline_core::*;
 
-use super::{Logged, Memory, State, name};
+use super::{KEYLESS, Logged, Memory, State, name};
 
 const CHUNK_ROWS: usize = 20;
 
@@ -63,7 +63,8 @@ fn push(batch: &mut Batch, change: &Logged, sequence: Option<u128>) {
     let table = batch.add_table(&known.unwrap_or_else(|| {
         let column = |name: &str, kind| Column { name: name.into(), kind, source_type: String::new() };
         let columns = vec![column("id", ColumnType::Int64), column("status", ColumnType::Text)];
-        Arc::new(Table { name: name(&change.table), columns, key: vec![0] })
+        let key = if change.table == KEYLESS { vec![] } else { vec![0] };
+        Arc::new(Table { name: name(&change.table), columns, key })
     }));
     let [before, after] = [&change.before, &change.after].map(|status| {
         let (status, row) = (status.as_ref()?, batch.start_row());
@@ -131,14 +132,23 @@ impl Source for Memory {
         Ok(position(feed, self.call()?.log.len() as u64))
     }
 
-    async fn next_chunk(&self, _: Feed, table: &TableName, previous: Option<&Chunk>) -> Result<Option<Chunk>> {
+    async fn next_chunk(
+        &self,
+        _: Feed,
+        table: &TableName,
+        previous: Option<&Chunk>,
+        most_rows: u32,
+    ) -> Result<Option<Chunk>> {
         let state = self.call()?;
         let rewrites = state.rewrites.get(&table.table).copied().unwrap_or(0);
         let (_, last, rewrites) = previous.map_or((0, 0, rewrites), bounds);
         if last == i64::MAX {
             return Ok(None);
         }
-        let end = state.rows[&table.table].range(last + 1..).nth(CHUNK_ROWS - 1).map_or(i64::MAX, |(id, _)| *id);
+        let end = state.rows[&table.table]
+            .range(last + 1..)
+            .nth(CHUNK_ROWS.min(most_rows as usize) - 1)
+            .map_or(i64::MAX, |(id, _)| *id);
         Ok(Some(Chunk(serde_json::json!([last + 1, end, rewrites]))))
     }
 
