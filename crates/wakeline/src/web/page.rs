@@ -90,7 +90,10 @@ fn concern(Concern { place, finding }: &Concern) -> Markup {
         li {
             (badge(finding.severity, finding.severity.as_str()))
             div {
-                p { strong { (escape(place)) } " " (describe(finding)) }
+                p {
+                    strong { (escape(place)) } " "
+                    @if finding.check == "pipeline" { (escape(&finding.what)) } @else { (describe(finding)) }
+                }
                 @if let Some(fix) = &finding.fix { pre { (escape_except(fix, &['\n', '\t'])) } }
             }
         }
