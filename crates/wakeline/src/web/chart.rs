@@ -9,6 +9,8 @@ use super::monitor::Sample;
 
 const WIDTH: f64 = 600.0;
 const HEIGHT: f64 = 100.0;
+/// Leaves a band above the peak for a label.
+const HEADROOM: f64 = 1.3;
 /// The time axis covers at least this many seconds.
 const SHORTEST_SPAN: f64 = 30.0;
 
@@ -25,7 +27,7 @@ impl Chart {
         let end = samples.back().map_or(0.0, |last| last.at);
         let span = samples.front().map_or(0.0, |first| end - first.at).max(SHORTEST_SPAN);
         let peak = samples.iter().filter_map(self.value).max_by(f64::total_cmp);
-        let top = peak.unwrap_or(0.0).max(self.least_top);
+        let top = peak.unwrap_or(0.0).max(self.least_top) * HEADROOM;
         let x = |sample: &Sample| WIDTH * (1.0 - (end - sample.at) / span);
         let point = |sample| Some((x(sample), HEIGHT * (1.0 - (self.value)(sample)? / top)));
         let points: Vec<_> = samples.iter().map(point).collect();
@@ -53,7 +55,7 @@ impl Chart {
                     }
                     @if let Some(x) = failovers.last() {
                         @let (anchor, dx) = if *x > WIDTH / 5.0 { ("end", -5) } else { ("start", 5) };
-                        text x=(format!("{:.1}%", x / WIDTH * 100.0)) y="14" dx=(dx) text-anchor=(anchor) { "failover" }
+                        text x=(format!("{:.1}%", x / WIDTH * 100.0)) y="12" dx=(dx) text-anchor=(anchor) { "failover" }
                     }
                 }
                 div.axis { span { (span) " ago" } span { "now" } }

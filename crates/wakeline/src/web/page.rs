@@ -225,7 +225,7 @@ fn pipeline(flow: &Flow, view: &View) -> Markup {
     let Some(status) = &flow.status else { return html! { h3 { (escape(&flow.name)) } (badge(severity, "unknown")) } };
     let facts = [
         Some(format!("{} delivered", count(grouped(status.events), "event"))),
-        flow.behind_seconds.map(|it| if it < 1.0 { "up to date".into() } else { format_seconds(it) + " behind" }),
+        flow.behind_seconds.map(behind),
         (status.dead_letters > 0).then(|| count(grouped(status.dead_letters), "dead letter")),
         (!status.snapshotting.is_empty()).then(|| format!("{} to snapshot", count(status.snapshotting.len(), "table"))),
     ];
@@ -234,6 +234,15 @@ fn pipeline(flow: &Flow, view: &View) -> Markup {
         (badge(severity, if status.running || flow.gap().is_some() { status.state.as_str() } else { "not running" }))
         p { (escape(&flow.source)) " → " code { (escape(&status.sink)) } }
         p.note { (list(facts.into_iter().flatten())) }
+    }
+}
+
+fn behind(seconds: f64) -> String {
+    match seconds {
+        0.0 => "up to date".to_owned(),
+        // A pipeline registers its position only this often.
+        ..10.0 => "under 10s behind".to_owned(),
+        _ => format_seconds(seconds) + " behind",
     }
 }
 
