@@ -148,12 +148,18 @@ END $$;
 
 CREATE FUNCTION wakeline.disable(i wakeline.instances, force boolean) RETURNS void
 LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+DECLARE
+    has_table boolean := EXISTS (SELECT FROM pg_class WHERE oid = i.change_table);
 BEGIN
     PERFORM wakeline.require_owner();
-    PERFORM wakeline.require_unread_none(i, NULL, force);
-    EXECUTE format('LOCK TABLE %s', i.change_table);
+    PERFORM wakeline.require_unread_none(i, NULL, force) WHERE has_table;
+    IF has_table THEN
+        EXECUTE format('LOCK TABLE %s', i.change_table);
+    END IF;
     PERFORM wakeline.drop_functions(i);
-    EXECUTE format('DROP TABLE %s', i.change_table);
+    IF has_table THEN
+        EXECUTE format('DROP TABLE %s', i.change_table);
+    END IF;
     DELETE FROM wakeline.instances WHERE id = i.id;
     DELETE FROM wakeline.shapes WHERE instance = i.id;
     PERFORM wakeline.settle(oid) FROM wakeline.leaves_of(i.source);

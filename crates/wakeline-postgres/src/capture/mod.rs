@@ -158,6 +158,7 @@ impl Runner<'_> {
 
     async fn session(&mut self, host: &Host, control: &mut Connection) -> Result<()> {
         control.execute("SELECT wakeline.evict_capture(), wakeline.adopt_failover_slot()", &[]).await?;
+        control.script(sql!("capture/disable_orphans")).await?;
         let job: Job = control.row(sql!("capture/job"), &[]).await?;
         let (extent, extents) = watch::channel(Extent::default());
         if !job.started {

@@ -69,6 +69,15 @@ fn deep_and_large_values_pass_as_they_are() {
     assert!(db.read(&mut follower)[0]["after"] == expected);
 }
 
+#[test]
+fn a_dropped_change_table_is_a_gap_in_that_table_alone() {
+    let db = Db::new(18, &format!("{TABLE}; CREATE TABLE u (LIKE t INCLUDING ALL)"), &["t", "u"]);
+    let mut followers = ["t", "u"].map(|table| db.follow(Feed::Capture, &[table], Start::Earliest));
+    db.captured("DROP TABLE cdc.public_t_ct; INSERT INTO t VALUES (1); INSERT INTO u VALUES (2)");
+    assert_eq!(brief(&db.read(&mut followers[1])), ["Insert {id:2,note:null}"]);
+    db.gap(&mut followers[0], "disabled");
+}
+
 fn outlives_silence_of(backend_type: &str) {
     let mut db = Db::empty(shared(18), "postgres");
     let proxy = Proxy::to(db.server.port()).unwrap();
