@@ -3,6 +3,7 @@
 mod adopt;
 mod changes;
 mod demo;
+mod failures;
 mod function;
 pub mod guard;
 mod init;

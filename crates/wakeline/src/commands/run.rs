@@ -6,14 +6,14 @@
 use std::{path::PathBuf, time::Duration};
 
 use futures::future::join_all;
-use tokio::{task::JoinHandle, time::sleep};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 use wakeline_core::{Error, Feed, Result, units::parse_duration};
 use wakeline_guard::Guard;
 use wakeline_relay::{Mode, Pipeline, Timing};
 
-use super::{adopt::Adoption, guard};
+use super::{adopt::Adoption, failures::Failures, guard};
 use crate::{
     project::{Options, Project, Target},
     stop,
@@ -97,13 +97,12 @@ impl Args {
             stop.cancel();
             sleep(grace).await;
         };
+        let failures = Failures::default();
         tokio::select! {
-            outcome = self.supervise(project, site, stop) => outcome,
-            () = overdue => {
-                warn!("left some work unfinished; the next run takes it up");
-                Ok(())
-            }
+            started = self.supervise(project, site, stop, &failures) => started?,
+            () = overdue => warn!("left some work unfinished; the next run takes it up"),
         }
+        failures.worst()
     }
 
     fn grace(&self) -> Duration {
@@ -114,7 +113,13 @@ impl Args {
         self.only.is_empty() || self.only.contains(&part)
     }
 
-    pub async fn supervise(&self, project: &Project, mut site: Option<Site>, stop: &CancellationToken) -> Result<()> {
+    async fn supervise(
+        &self,
+        project: &Project,
+        mut site: Option<Site>,
+        stop: &CancellationToken,
+        failures: &Failures,
+    ) -> Result<()> {
         if self.only == [Part::Relay] && project.sources.iter().all(|source| source.pipelines.is_empty()) {
             return Err(Error::usage("there is no pipeline to run").with_fix("add a [pipeline] section to the file"));
         }
@@ -129,58 +134,54 @@ impl Args {
             let stop_source = stop.child_token();
             if self.wants(Part::Capture) {
                 let (source, stop_jobs, on_exit) = (source.clone(), stop_jobs.clone(), stop_source.clone());
-                jobs.push(spawn(async move {
+                jobs.push(failures.spawn(async move {
                     let _stop_source = on_exit.drop_guard();
                     source.database.run_jobs(stop_jobs).await.map_err(|error| error.context(&source.name))
                 }));
             }
-            work.push(self.serve(source, stop_source));
+            work.push(self.serve(source, stop_source, failures));
         }
-        let work = async { join_all(work).await.concat() };
-        let mut outcomes = match self.wants(Part::Guard) {
-            true => self.guard_during(work, project, site, stop).await,
+        let work = async { drop(join_all(work).await) };
+        match self.wants(Part::Guard) {
+            true => self.guard_during(work, project, site, stop, failures).await?,
             false => work.await,
-        };
+        }
         stop_jobs.cancel();
-        outcomes.extend(join_all(jobs.into_iter().map(finish)).await);
-        worst(outcomes)
+        join_all(jobs).await;
+        Ok(())
     }
 
     /// Guards for as long as `work` lasts, or until `stop` if there are whole servers to guard.
     async fn guard_during(
         &self,
-        work: impl Future<Output = Vec<Result<()>>>,
+        work: impl Future<Output = ()>,
         project: &Project,
         site: Option<Site>,
         stop: &CancellationToken,
-    ) -> Vec<Result<()>> {
+        failures: &Failures,
+    ) -> Result<()> {
         let state = project.folder.as_ref().map(|folder| folder.join(".wakeline/guard/alerts.json"));
-        let mut guard = match Guard::new(project.config.guard.clone(), guard::watched(project), state.as_deref()) {
-            Ok(guard) => guard,
-            Err(error) => return vec![Err(error)],
-        };
-        if let Some(Err(error)) = site.map(|site| site.serve(project, Some(guard.reports()))) {
-            return vec![Err(error)];
+        let mut guard = Guard::new(project.config.guard.clone(), guard::watched(project), state.as_deref())?;
+        if let Some(site) = site {
+            site.serve(project, Some(guard.reports()))?;
         }
         if self.once {
             // The first tick restarts whatever the work is waiting for. The last sees how things were left.
-            let (mut outcomes, _) = tokio::join!(work, stop.run_until_cancelled(guard.tick()));
+            tokio::join!(work, stop.run_until_cancelled(guard.tick()));
             let report = stop.run_until_cancelled(guard.once()).await;
-            if outcomes.iter().all(Result::is_ok) {
-                outcomes.extend(report.and_then(|report| report.blindness()).map(Err));
-            }
-            return outcomes;
+            return report.and_then(|report| report.blindness()).filter(|_| failures.is_empty()).map_or(Ok(()), Err);
         }
         let stop_guard = stop.child_token();
         let work = async {
             let _stop_guard = project.servers.is_empty().then(|| stop_guard.clone().drop_guard());
             work.await
         };
-        tokio::join!(work, guard.run(stop_guard.clone())).0
+        tokio::join!(work, guard.run(stop_guard.clone()));
+        Ok(())
     }
 
     /// Returns when the source has nothing left to do.
-    async fn serve(&self, source: &Target, stop: CancellationToken) -> Vec<Result<()>> {
+    async fn serve(&self, source: &Target, stop: CancellationToken, failures: &Failures) {
         let mut adoption = Adoption::new(source);
         if self.wants(Part::Capture) && self.once {
             stop.run_until_cancelled(adoption.look()).await;
@@ -196,12 +197,12 @@ impl Args {
                 source
                     .pipelines
                     .iter()
-                    .map(|pipeline| spawn(relay(pipeline.clone().with_timing(timing), mode, stop.clone()))),
+                    .map(|pipeline| failures.spawn(relay(pipeline.clone().with_timing(timing), mode, stop.clone()))),
             );
         }
         if self.once && self.wants(Part::Capture) {
             let (source, stop) = (source.clone(), stop.clone());
-            tasks.push(spawn(async move {
+            tasks.push(failures.spawn(async move {
                 let outcome = stop.run_until_cancelled(fence(&source)).await;
                 outcome.unwrap_or(Ok(())).map_err(|error| error.context(&source.name))
             }));
@@ -209,17 +210,8 @@ impl Args {
         if tasks.is_empty() && !self.once && self.only != [Part::Relay] {
             stop.cancelled().await;
         }
-        join_all(tasks.into_iter().map(finish)).await
+        join_all(tasks).await;
     }
-}
-
-fn spawn(task: impl Future<Output = Result<()>> + Send + 'static) -> JoinHandle<Result<()>> {
-    // A failure that ends the process is reported on the way out. One that the process outlives is logged.
-    let log = |error: Error| async move {
-        sleep(Duration::from_secs(1)).await;
-        error!("{error}");
-    };
-    tokio::spawn(async move { task.await.inspect_err(|error| drop(tokio::spawn(log(error.clone())))) })
 }
 
 async fn relay(pipeline: Pipeline, mode: Mode, stop: CancellationToken) -> Result<()> {
@@ -258,19 +250,4 @@ async fn try_fence(source: &Target) -> Result<()> {
         warn!("source {} has no table enabled; `wakeline apply` enables those that the file lists", source.name);
     }
     Ok(())
-}
-
-async fn finish(task: JoinHandle<Result<()>>) -> Result<()> {
-    task.await.unwrap_or_else(|panic| Err(Error::failed(panic)))
-}
-
-/// Returns the gravest error, after logging any others.
-fn worst(outcomes: Vec<Result<()>>) -> Result<()> {
-    let mut errors: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
-    errors.sort_by_key(crate::exit_code);
-    let Some(worst) = errors.pop() else { return Ok(()) };
-    // One cause, such as a wrong password, often fails every task of a source.
-    let cause = |error: &Error| error.message.split_once(": ").map(|(_, cause)| cause.to_owned());
-    errors.iter().filter(|error| cause(error) != cause(&worst)).for_each(|error| error!("{error}"));
-    Err(worst)
 }

@@ -65,7 +65,7 @@ impl Args {
         prompt("wakeline run --listen &")?;
         terminal::print(format_args!("The dashboard is at {}", paint(BOLD, &site.url)))?;
         let run = run::Args::default();
-        tokio::try_join!(run.supervise(&project, Some(site), &stop_running), story).map(drop)
+        tokio::try_join!(run.within_budget(&project, Some(site), &stop_running), story).map(drop)
     }
 
     async fn tell(&self, shop: &Shop, project: &Project) -> Result<()> {
