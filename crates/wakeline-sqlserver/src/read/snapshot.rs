@@ -92,9 +92,12 @@ impl Subject {
     fn query(&self, template: &str, columns: &[Column], range: &Range) -> Result<(String, Conditions)> {
         let mut conditions = Conditions::default();
         let range = conditions.between("t", &self.key, range.after.as_deref(), range.until.as_deref())?;
+        let names = sql::list(columns.iter().map(|column| sql::quote(&column.name)), ", ");
         let (columns, key) =
             (sql::list(columns.iter().map(|column| column.select("t")), ", "), keyset::order_by("t", &self.key));
-        let sql = fill(template, &[("table", &self.quoted), ("columns", &columns), ("range", &range), ("key", &key)]);
+        let parts =
+            [("table", &*self.quoted), ("columns", &columns), ("names", &names), ("range", &range), ("key", &key)];
+        let sql = fill(template, &parts);
         Ok((self.isolation.to_owned() + &sql, conditions))
     }
 
@@ -226,7 +229,9 @@ impl Pages {
     /// Without a key there is no way to resume, so one statement stays open.
     async fn read_on(&mut self) -> Result<(), Failure> {
         if self.count == 0 {
-            let (sql, _) = self.subject.query(sql!("snapshot/whole"), &self.subject.columns, &self.range)?;
+            let template =
+                if self.subject.isolation.is_empty() { sql!("snapshot/copied") } else { sql!("snapshot/whole") };
+            let (sql, _) = self.subject.query(template, &self.subject.columns, &self.range)?;
             self.connection.start(&sql, &[]).await?;
             self.connection.next_set().await?;
         }

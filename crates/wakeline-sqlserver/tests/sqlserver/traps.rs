@@ -89,3 +89,22 @@ async fn a_server_that_is_upgrading_after_a_patch_is_tried_again() {
     shop.sql("EXEC standin.inject_error 18401, 1, 'login'");
     assert!(open(&shop.server.url("app")).status().await.unwrap_err().is_transient());
 }
+
+#[tokio::test]
+async fn a_fence_does_not_pass_changes_that_wait_for_a_replica() {
+    let shop = Shop::on(StandIn::builder().nodes(2).start(), ORDERS);
+    shop.sql("EXEC standin.create_group 'ag', 'app', 'node1,node2', @asynchronous = 'node2'");
+    let shop = shop.applied(&capture(&["orders"])).await;
+    shop.sql("EXEC sys.sp_cdc_change_job @pollinginterval = 0");
+    shop.sql("EXEC standin.suspend_replica 'ag', 'node2'; INSERT orders VALUES (1, NULL)");
+    let scanning = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            shop.server.sql("master", "EXEC standin.advance_clock 6").unwrap();
+        }
+    };
+    tokio::select! {
+        fence = shop.database.fence(Feed::Capture, Duration::from_secs(2)) => assert_has(fence.unwrap_err(), "replica"),
+        _ = scanning => {}
+    }
+}

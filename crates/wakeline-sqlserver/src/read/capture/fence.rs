@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use jiff::civil::DateTime;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use tokio::time::{Instant, sleep};
 use wakeline_core::{Error, JobState, Result};
 
@@ -67,6 +67,7 @@ pub async fn wait(connection: &mut Connection, patience: Duration) -> Result<Lsn
         let is_drained = scan.as_ref().is_some_and(|scan| {
             scan.is_empty() && (is_later(Some(scan.start_time)) || end_seen.is_some() && scan.end_time > end_seen)
         });
+        let is_drained = is_drained && !waits_for_replica(connection).await?;
         if is_drained || poll.head > first.head && is_later(poll.head_time) {
             return Ok(poll.head.unwrap_or_default());
         }
@@ -80,6 +81,12 @@ pub async fn wait(connection: &mut Connection, patience: Duration) -> Result<Lsn
         sleep(pause).await;
         pause = (pause * 2).min(Duration::from_millis(250));
     }
+}
+
+/// Its scans then look empty. A login or a platform that cannot see the replicas gets false.
+async fn waits_for_replica(connection: &mut Connection) -> Result<bool> {
+    let stuck = Failure::optional(connection.rows::<IgnoredAny>(sql!("admin/replicas"), &[]).await)?;
+    Ok(stuck.is_some_and(|rows| !rows.is_empty()))
 }
 
 /// Fails with the likely cause, unless the job may only be slow to show itself.
