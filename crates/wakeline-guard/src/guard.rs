@@ -8,7 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{FutureExt, StreamExt, future::join_all, stream};
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, join_all},
+    stream,
+};
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -64,10 +68,13 @@ impl Watched {
     }
 }
 
+type Probe = Box<dyn Fn() -> BoxFuture<'static, Vec<Finding>> + Send + Sync>;
+
 pub struct Guard {
     settings: GuardSettings,
     servers: Vec<(Watched, BTreeMap<String, Memory>)>,
     alerts: Alerts,
+    probes: Vec<(String, Probe)>,
     reports: watch::Sender<Arc<Report>>,
     started: Instant,
 }
@@ -96,10 +103,29 @@ impl Guard {
         Ok(Self {
             alerts: Alerts::new(&settings, state)?,
             servers: watched.into_iter().map(|watched| (watched, BTreeMap::new())).collect(),
+            probes: Vec::new(),
             settings,
             reports: watch::Sender::default(),
             started: Instant::now(),
         })
+    }
+
+    /// Alerts on what `probe` finds after each tick, as if of the entry `name`. Reports leave it out.
+    pub fn also_alert_on<F>(&mut self, name: &str, probe: impl Fn() -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Vec<Finding>> + Send + 'static,
+    {
+        self.probes.push((name.to_owned(), Box::new(move || probe().boxed())));
+    }
+
+    async fn alert(&mut self, report: &Report, at_once: bool) {
+        let mut report = report.clone();
+        let probes: Vec<_> = self.probes.iter().map(|(_, probe)| probe()).collect();
+        let found = join_all(probes).await;
+        for ((name, _), findings) in self.probes.iter().zip(found) {
+            report.servers.push(ServerReport { name: name.clone(), findings, databases: Vec::new() });
+        }
+        self.alerts.follow(&report, at_once).await;
     }
 
     /// Follows the report of each tick.
@@ -115,7 +141,7 @@ impl Guard {
             loop {
                 ticks.tick().await;
                 let report = self.tick().await;
-                self.alerts.follow(&report, false).await;
+                self.alert(&report, false).await;
             }
         })
         .await;
@@ -129,7 +155,7 @@ impl Guard {
     /// One tick, whose alerts go out at once since no later tick will confirm them.
     pub async fn once(&mut self) -> Arc<Report> {
         let report = self.tick().await;
-        self.alerts.follow(&report, true).await;
+        self.alert(&report, true).await;
         report
     }
 

@@ -17,7 +17,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use wakeline_core::{
     Error,
-    health::{Guarded, Survey},
+    health::{Finding, Guarded, Survey},
 };
 use wakeline_guard::{Guard, GuardSettings, Watched};
 
@@ -129,6 +129,22 @@ async fn a_service_that_was_down_gets_both_events_in_order() {
         guard.once().await;
     }
     assert_eq!(services.statuses(), ["firing", "resolved"]);
+}
+
+#[tokio::test]
+async fn a_problem_outside_the_databases_starts_and_ends_likewise() {
+    let (services, is_down) = (Services::start().await, Arc::new(AtomicBool::new(false)));
+    let (mut guard, seen) = (services.guard(&Arc::default(), None), is_down.clone());
+    guard.also_alert_on("prod", move || {
+        let finding = Finding::warning("pipeline", "the sink is down").about("audit");
+        std::future::ready(Vec::from_iter(seen.load(Ordering::SeqCst).then_some(finding)))
+    });
+    for down in [false, true, true, false] {
+        is_down.store(down, Ordering::SeqCst);
+        assert_eq!(guard.once().await.findings().count(), 0);
+    }
+    assert_eq!(services.statuses(), ["firing", "resolved"]);
+    assert_eq!(services.at("/hook")[0]["key"], "prod//pipeline/audit");
 }
 
 #[tokio::test]

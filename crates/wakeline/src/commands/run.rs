@@ -162,6 +162,7 @@ impl Args {
     ) -> Result<()> {
         let state = project.folder.as_ref().map(|folder| folder.join(".wakeline/guard/alerts.json"));
         let mut guard = Guard::new(project.config.guard.clone(), guard::watched(project), state.as_deref())?;
+        guard::alert_on_pipelines(&mut guard, project);
         if let Some(site) = site {
             site.serve(project, Some(guard.reports()))?;
         }
@@ -177,6 +178,10 @@ impl Args {
             work.await
         };
         tokio::join!(work, guard.run(stop_guard.clone()));
+        // A gap that ends the process leaves no later tick to tell of it.
+        if !stop.is_cancelled() && guard::has_gap(project).await {
+            stop.run_until_cancelled(guard.once()).await;
+        }
         Ok(())
     }
 

@@ -6,16 +6,24 @@ pub mod journal;
 pub mod manual;
 pub mod watchdog;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use serde_json::json;
-use wakeline_core::{Error, Result, Server};
-use wakeline_guard::{Preview, Watched};
+use wakeline_core::{
+    Error, Result, Server,
+    health::{Finding, Severity},
+};
+use wakeline_guard::{Guard, Preview, Watched};
+use wakeline_relay::{Pipeline, PipelineState};
 
 use crate::{
     project::{Options, Project},
     terminal::{self, escape, escape_except, list},
 };
+
+/// How long a checkpoint store may hold up a tick.
+const STORE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Each `[source]` and `[server]`, with its engine.
 fn entries(project: &Project) -> Vec<(Watched, Arc<dyn Server>)> {
@@ -40,6 +48,31 @@ fn entries(project: &Project) -> Vec<(Watched, Arc<dyn Server>)> {
 
 pub fn watched(project: &Project) -> Vec<Watched> {
     entries(project).into_iter().map(|(watched, _)| watched).collect()
+}
+
+pub fn alert_on_pipelines(guard: &mut Guard, project: &Project) {
+    for source in &project.sources {
+        for pipeline in source.pipelines.clone() {
+            guard.also_alert_on(&source.name, move || problems(pipeline.clone()));
+        }
+    }
+}
+
+pub async fn has_gap(project: &Project) -> bool {
+    let pipelines = project.sources.iter().flat_map(|source| source.pipelines.clone());
+    join_all(pipelines.map(problems)).await.iter().flatten().any(|finding| finding.severity == Severity::Critical)
+}
+
+async fn problems(pipeline: Pipeline) -> Vec<Finding> {
+    let finding = match tokio::time::timeout(STORE_PATIENCE, pipeline.status()).await {
+        Ok(Ok(status)) => status.problem.map(|problem| match status.state {
+            PipelineState::Gap => Finding::critical("pipeline", problem),
+            _ => Finding::warning("pipeline", problem),
+        }),
+        Ok(Err(error)) => Some(Finding::warning("pipeline", error.to_string())),
+        Err(_) => Some(Finding::warning("pipeline", "its checkpoint store does not answer")),
+    };
+    finding.into_iter().map(|finding| finding.about(pipeline.name())).collect()
 }
 
 /// For a command that changes one database.
