@@ -104,7 +104,7 @@ impl Estimator {
         let remaining = if sample.bytes().is_some() { self.by_bytes() } else { self.by_commit_times() };
         match remaining {
             // One large transaction shows no progress until it ends, so the estimate stands meanwhile.
-            Some(Ok(seconds)) if still < seconds.max(PATIENCE) => {
+            Some(Ok(seconds)) if still < seconds => {
                 self.finish = Some(last.at + seconds);
                 Outlook::CatchingUp { eta_seconds: (seconds - still).max(seconds / 10.0) }
             }

@@ -134,6 +134,18 @@ fn doctor_names_the_grant_that_it_lacks_and_the_uncapped_slot() {
 }
 
 #[test]
+fn a_pipeline_that_stops_at_a_gap_is_alerted_on_before_the_process_ends() {
+    let db = Database::postgres14();
+    let wakeline = shop(&db, "", "");
+    for id in [1, 2] {
+        db.sql(&format!("INSERT INTO orders VALUES ({id})"));
+    }
+    wakeline.ok("run --once --only capture");
+    db.purge("orders");
+    assert_says!(wakeline.exits(3, "run"), "[critical] app: pipeline out: ");
+}
+
+#[test]
 fn observe_mode_repairs_nothing() {
     let db = Database::postgres14();
     let wakeline = shop(&db, "", "mode = 'Observe'");
