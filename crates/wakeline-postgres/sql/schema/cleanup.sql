@@ -120,3 +120,20 @@ BEGIN
     DELETE FROM wakeline.signals WHERE sent_at < (SELECT commit_time FROM wakeline.transactions WHERE commit_lsn = overdue) - interval '1 day';
     RETURN QUERY SELECT 'wakeline.transactions'::regclass, 'commit_lsn', lowest - 1;
 END $$;
+
+-- Rows that an owner removes by hand are a gap for whoever had not read them, like those that cleanup takes.
+CREATE FUNCTION wakeline.on_removal() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    i      wakeline.instances;
+    newest pg_lsn;
+BEGIN
+    SELECT * INTO i FROM wakeline.instances WHERE change_table = tg_relid;
+    IF tg_op = 'TRUNCATE' THEN
+        PERFORM wakeline.raise_low_end(i, wakeline.newest_change(i, NULL) + 1);
+    ELSE
+        SELECT max(__$start_lsn) INTO newest FROM removed;
+        UPDATE wakeline.instances SET purged_lsn = newest
+        WHERE id = i.id AND purged_lsn < newest AND EXISTS (SELECT FROM wakeline.consumers_of(i) WHERE position < newest);
+    END IF;
+    RETURN NULL;
+END $$;

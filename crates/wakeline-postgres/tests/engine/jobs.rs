@@ -8,6 +8,7 @@ on_each_version!(
     settings_apply_without_a_restart,
     cleanup_waits_for_consumers,
     a_purge_is_a_gap_only_if_it_took_unread_changes,
+    rows_removed_by_hand_are_a_gap,
     disabling_respects_consumers
 );
 
@@ -83,6 +84,18 @@ fn a_purge_is_a_gap_only_if_it_took_unread_changes(major: u32) {
     assert_eq!(brief(&db.read(&mut quiet)), ["Insert {id:1}"]);
     db.gap(&mut busy, "cleanup removed");
     assert!(db.read(&mut db.follow(Feed::Capture, &["t"], Start::Earliest)).is_empty());
+}
+
+fn rows_removed_by_hand_are_a_gap(major: u32) {
+    for removal in ["TRUNCATE cdc.public_t_ct", "DELETE FROM cdc.public_t_ct"] {
+        let mut db = Db::new(major, TABLES, &["t"]);
+        db.captured("CALL cdc.register_consumer('report', cdc.fn_cdc_get_max_lsn())");
+        let mut follower = db.follow(Feed::Capture, &["t"], Start::Now);
+        db.sql("INSERT INTO t VALUES (1)");
+        db.captured(removal);
+        db.stop();
+        db.gap(&mut follower, "removed changes");
+    }
 }
 
 fn disabling_respects_consumers(major: u32) {
