@@ -201,7 +201,7 @@ def sinks(pg: Postgres, scale: float) -> str:
     targets = {
         "file": "file:out.jsonl",
         "webhook": f"http://127.0.0.1:{hook.server_port}/",
-        "kafka": f"kafka://{broker}/orders",
+        "kafka": f"kafka://{broker}",
         "mirror": pg.url("mirror"),
     }
     projects, count = {name: Wakeline(pg.url(), sink) for name, sink in targets.items()}, int(1000 * scale)
