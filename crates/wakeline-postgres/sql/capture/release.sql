@@ -1,2 +1,1 @@
-SELECT wakeline.evict_capture();
 SELECT wakeline.confirm() WHERE wakeline.discontinuity() IS NULL;

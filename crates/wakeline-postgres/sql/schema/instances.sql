@@ -210,7 +210,7 @@ DECLARE
 BEGIN
     PERFORM wakeline.require_owner();
     PERFORM wakeline.disable(i, force) FROM wakeline.instances i;
-    PERFORM wakeline.evict_capture();
+    PERFORM wakeline.evict_capture(), wakeline.await_slot();
     DROP PUBLICATION IF EXISTS wakeline;
     DROP SCHEMA cdc, wakeline CASCADE;
     -- Last, since no rollback would bring it back.

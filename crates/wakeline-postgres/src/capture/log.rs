@@ -267,17 +267,19 @@ impl<'a> LogReader<'a> {
                     ahead = Some((scout, end_from(end)));
                 }
             }
+            self.decoder.store.is_hurried = !self.job.is_paced();
             if !self.consume(&mut connection).await? {
                 return Ok(false);
             }
+            self.decoder.store.is_hurried = false;
             self.decoder.reach(end);
-            if end < target {
+            if end < target || self.decoder.store.has_unflushed {
                 self.decoder.store_position().await?;
-                if ahead.is_none() || confirmed_at.elapsed() >= CONFIRM_INTERVAL {
-                    confirmed_at = Instant::now();
-                    connection.execute("SELECT wakeline.confirm()", &[]).await?;
-                    extent = self.measure().await?;
-                }
+            }
+            if end < target && (ahead.is_none() || confirmed_at.elapsed() >= CONFIRM_INTERVAL) {
+                confirmed_at = Instant::now();
+                connection.execute("SELECT wakeline.confirm()", &[]).await?;
+                extent = self.measure().await?;
             }
             *spare = (!is_copy).then_some(connection);
         }

@@ -47,6 +47,9 @@ const LEASE: Duration = Duration::from_secs(30);
 /// How long capture and the server may wait for each other before a connection counts as lost.
 const SILENCE: Duration = Duration::from_secs(10);
 
+/// Ends capture's connections, and lets the slot go of all that is stored.
+const RELEASE: &str = concat!("SELECT wakeline.evict_capture();", sql!("capture/flush"), sql!("capture/release"));
+
 /// What capture runs under. A change to any of it starts a new session.
 #[derive(Debug, PartialEq, Deserialize)]
 struct Job {
@@ -96,10 +99,16 @@ pub async fn run_jobs(pool: &Arc<Pool>, tap: &Tap, stop: CancellationToken) -> R
     let result = stop.run_until_cancelled(runner.keep_running(&mut control)).await;
     if let Some(mut control) = control {
         // What is not released now is released by the next run.
-        let release = control.script(sql!("capture/release"));
-        _ = tokio::time::timeout(Duration::from_secs(10), release).await;
+        _ = tokio::time::timeout(Duration::from_secs(10), release(&mut control)).await;
     }
     result.unwrap_or(Ok(()))
+}
+
+/// Moving the slot reads its log again. When that is long, the server finishes it after this process has gone.
+async fn release(control: &mut Connection) -> Result<()> {
+    let is_long: bool = control.value(sql!("capture/holds_much"), &[]).await?;
+    control.send(RELEASE)?;
+    Ok(if is_long { control.flush().await } else { control.finish().await }?)
 }
 
 impl Runner<'_> {
@@ -177,7 +186,7 @@ impl Runner<'_> {
                 result = keep_alive(control) => result,
             };
         }
-        writer.script(sql!("capture/begin")).await?;
+        writer.script(concat!(sql!("capture/begin"), sql!("capture/flush"))).await?;
         let resume: Resume = writer.row(sql!("capture/resume"), &[]).await?;
         let instances = Instance::load(&mut writer, None).await?;
         let is_binary = !self.needs_text && instances.iter().all(Instance::has_binary_form);
@@ -200,7 +209,7 @@ impl Runner<'_> {
         self.impassable = reader.impassable.take().or(misfit);
         drop(reader);
         if had_turn? {
-            control.script(concat!(sql!("capture/release"), "CALL cdc.sp_cdc_stop_job()")).await?;
+            control.script(&format!("{RELEASE}CALL cdc.sp_cdc_stop_job()")).await?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! The change rows of whole source transactions commit together with their rows in
 //! `wakeline.transactions`, whose newest gives the position to resume from. So after a crash at any
 //! point, a transaction is stored whole and skipped, or not at all and read again. That table's
-//! key also stops a second writer. The slot is confirmed only up to `stored`.
+//! key also stops a second writer. The slot is confirmed only up to a commit that is on disk.
 
 use std::{collections::BTreeMap, fmt::Write, mem::take, sync::Arc, time::Instant};
 
@@ -28,6 +28,10 @@ pub struct Store<'a> {
     pub format: Format,
     /// Everything that committed before this is durably in the change tables.
     pub stored: Lsn,
+    /// While set, commits do not wait for the disk and leave `stored` alone. The next that does wait covers them.
+    pub is_hurried: bool,
+    /// Whether there has been such a commit since.
+    pub has_unflushed: bool,
     /// Rows not yet sent, by instance.
     parts: BTreeMap<i32, Part>,
     pub buffered: usize,
@@ -47,7 +51,8 @@ pub struct Store<'a> {
 
 /// A commit that has been sent. The next batch is decoded while the server works on it.
 struct Commit {
-    position: Lsn,
+    /// The position that it makes durable.
+    position: Option<Lsn>,
     segment: Segment,
     is_whole: bool,
     was_previewed: bool,
@@ -70,6 +75,8 @@ impl<'a> Store<'a> {
             tap,
             format,
             stored,
+            is_hurried: false,
+            has_unflushed: false,
             parts,
             buffered: 0,
             transactions,
@@ -164,7 +171,11 @@ impl<'a> Store<'a> {
         let xids = list(self.transactions.iter().map(|transaction| transaction.xid));
         let mut tail = crate::sql::fill(sql!("capture/commit"), &[("xids", &xids)]);
         if self.pending_end != Some(position) {
-            let _ = write!(tail, "UPDATE wakeline.capture SET idle_lsn = '{position}' WHERE idle_lsn < '{position}';");
+            let _ = write!(tail, "UPDATE wakeline.capture SET idle_lsn = greatest(idle_lsn, '{position}');");
+        }
+        self.has_unflushed = self.is_hurried;
+        if self.is_hurried {
+            tail.push_str("SET LOCAL synchronous_commit = off;");
         }
         // A marker has no commands, and whoever waits for it may look at the scans next.
         let has_marker = self.transactions.iter().any(|transaction| transaction.commands == 0);
@@ -183,7 +194,7 @@ impl<'a> Store<'a> {
         self.connection.end_copy();
         self.connection.flush().await?;
         (self.is_open, self.pending_end) = (false, None);
-        let transactions = take(&mut self.transactions);
+        let (transactions, position) = (take(&mut self.transactions), (!self.is_hurried).then_some(position));
         let end = Cursor::end_of(transactions.last().map(|last| last.commit_lsn).unwrap_or_default());
         self.in_flight = Some(Commit {
             position,
@@ -199,7 +210,7 @@ impl<'a> Store<'a> {
         // A change table can be dropped under capture. The next session will not know of it.
         self.connection.finish().await.map_err(Failure::or_outdated)?;
         if let Some(Commit { position, segment, is_whole, .. }) = self.in_flight.take() {
-            self.stored = position;
+            self.stored = position.unwrap_or(self.stored);
             if !segment.transactions.is_empty() {
                 self.tap.publish(segment.end.0, is_whole.then_some(segment));
             }

@@ -61,7 +61,7 @@ pub async fn fence(database: &PgDatabase, patience: Duration, expects_start: boo
             return Ok(Fence::Stalled(Error::failed(format!("capture is not reaching the latest commits: {why}"))));
         }
         // A backlog makes many commits, and asking after each would slow it.
-        let pause = (began.elapsed() / 50).min(Duration::from_millis(500));
+        let pause = (began.elapsed() / 200).min(Duration::from_millis(500));
         tokio::time::sleep(pause).await;
         _ = tokio::time::timeout(Duration::from_millis(10), commits.changed()).await;
     }
