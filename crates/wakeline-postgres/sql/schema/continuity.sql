@@ -158,7 +158,8 @@ BEGIN
 END $$;
 
 -- Where capture passed a marker, or the gap that swallowed it; NULL until then.
-CREATE FUNCTION wakeline.marker_lsn(after_lsn pg_lsn, marker_xid bigint) RETURNS pg_lsn LANGUAGE sql STABLE SECURITY DEFINER AS $$
+CREATE FUNCTION wakeline.marker_lsn(after_lsn pg_lsn, marker_xid bigint) RETURNS pg_lsn
+LANGUAGE sql STABLE SECURITY DEFINER SET enable_seqscan = off SET enable_bitmapscan = off AS $$
     SELECT commit_lsn FROM wakeline.transactions WHERE commit_lsn >= after_lsn AND xid IN (marker_xid, 0) ORDER BY commit_lsn LIMIT 1
 $$;
 

@@ -138,7 +138,7 @@ BEGIN
     UPDATE wakeline.columns SET key_ordinal = NULL WHERE instance = i.id AND EXISTS (
         SELECT FROM jsonb_array_elements(shape -> 'columns') c WHERE c ->> 'key_ordinal' IS NOT NULL AND c ->> 'name' <> ALL (column_names));
     EXECUTE format('ALTER TABLE %s ADD __$command_id int NOT NULL', table_name);
-    EXECUTE format('CREATE INDEX ON %s (__$start_lsn, __$command_id) WITH (fillfactor = 100, deduplicate_items = off) %s', table_name, storage);
+    EXECUTE format('CREATE INDEX ON %s (__$start_lsn, __$command_id, __$operation) WITH (fillfactor = 100, deduplicate_items = off) %s', table_name, storage);
     EXECUTE format('CREATE TRIGGER truncated BEFORE TRUNCATE ON %s EXECUTE FUNCTION wakeline.on_removal()', table_name);
     EXECUTE format('CREATE TRIGGER deleted AFTER DELETE ON %s REFERENCING OLD TABLE AS removed'
                    ' EXECUTE FUNCTION wakeline.on_removal()', table_name);

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Transactions share a commit up to about this size.
-const COMMIT_BYTES: usize = 1 << 20;
+const COMMIT_BYTES: usize = 1800 << 10;
 const SPILL_BYTES: usize = 4 << 20;
 const CONTEXT_BYTES: usize = 1024;
 

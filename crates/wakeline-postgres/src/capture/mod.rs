@@ -69,6 +69,11 @@ impl Job {
         self.pollinginterval > 0 || !self.continuous
     }
 
+    /// With no pause between them, a cycle's scans may as well share a commit.
+    fn commit_size(&self) -> usize {
+        if self.is_paced() { self.maxtrans } else { self.maxtrans.saturating_mul(self.maxscans as usize) }
+    }
+
     fn may_stream(&self) -> bool {
         !self.is_paced() && !self.could_be_synchronous
     }
@@ -192,7 +197,8 @@ impl Runner<'_> {
         let is_binary = !self.needs_text && instances.iter().all(Instance::has_binary_form);
         let store =
             Store::new(writer, self.tap, if is_binary { Format::Binary } else { Format::Text }, resume.position);
-        let mut reader = LogReader::new(Decoder::new(store, instances, job.maxtrans), self.pool, host, &job, extents);
+        let mut reader =
+            LogReader::new(Decoder::new(store, instances, job.commit_size()), self.pool, host, &job, extents);
         reader.must_stream = self.must_stream;
         info!(database = self.pool.database, "capturing from {} on {host}", resume.position);
 

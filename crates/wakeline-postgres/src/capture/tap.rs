@@ -18,7 +18,7 @@ use crate::{
     segment::Segment,
 };
 
-const KEPT_BYTES: usize = 8 << 20;
+const KEPT_BYTES: usize = 12 << 20;
 const KEPT_SEGMENTS: usize = 256;
 
 #[derive(Default)]
@@ -51,6 +51,10 @@ pub enum Next {
 impl Tap {
     pub fn subscribe(&self) -> watch::Receiver<Recent> {
         self.recent.subscribe()
+    }
+
+    pub fn has_stored(&self, lsn: Lsn) -> bool {
+        self.recent.borrow().stored >= lsn
     }
 
     pub fn has_reader(&self) -> bool {

@@ -40,6 +40,7 @@ pub async fn fence(database: &PgDatabase, patience: Duration, expects_start: boo
     let mut commits = database.tap.subscribe();
     let marker: Marker = connection.row(sql!("source/mark"), params![true]).await?;
     let (began, mut moved, mut position) = (Instant::now(), Instant::now(), None);
+    let mut was_near = false;
     loop {
         let progress: Progress =
             connection.row(sql!("source/progress"), params![marker.mark.after_lsn, marker.xid]).await?;
@@ -61,8 +62,12 @@ pub async fn fence(database: &PgDatabase, patience: Duration, expects_start: boo
             return Ok(Fence::Stalled(Error::failed(format!("capture is not reaching the latest commits: {why}"))));
         }
         // A backlog makes many commits, and asking after each would slow it.
-        let pause = (began.elapsed() / 200).min(Duration::from_millis(500));
-        tokio::time::sleep(pause).await;
+        let nearly_there = database.tap.await_stored(Some(marker.mark.after_lsn));
+        _ = tokio::time::timeout(Duration::from_secs(1), nearly_there).await;
+        if database.tap.has_stored(marker.mark.after_lsn) && !std::mem::replace(&mut was_near, true) {
+            continue;
+        }
+        tokio::time::sleep((began.elapsed() / 50).min(Duration::from_millis(500))).await;
         _ = tokio::time::timeout(Duration::from_millis(10), commits.changed()).await;
     }
 }
