@@ -297,6 +297,14 @@ impl Fetcher {
 }
 
 fn range(Cursor(from_lsn, from_command): Cursor, Cursor(end_lsn, end_command): Cursor) -> String {
-    let columns = "(c.__$start_lsn, c.__$command_id)";
-    format!("{columns} > ('{from_lsn}', {from_command}) AND {columns} <= ('{end_lsn}', {end_command})")
+    let (lsn, command) = ("c.__$start_lsn", "c.__$command_id");
+    // An index scan for a row comparison runs on to the end of the transaction, and the planner cannot size it.
+    if from_lsn == end_lsn {
+        return format!("{lsn} = '{end_lsn}' AND {command} > {from_command} AND {command} <= {end_command}");
+    }
+    let first = if from_command == i32::MAX { Lsn(from_lsn.0 + 1) } else { from_lsn };
+    format!(
+        "{lsn} BETWEEN '{first}' AND '{end_lsn}' AND ({lsn} > '{from_lsn}' OR {command} > {from_command}) \
+         AND ({lsn} < '{end_lsn}' OR {command} <= {end_command})"
+    )
 }
